@@ -1,0 +1,60 @@
+"""Checks of single settings. Each returns the value as a plain Python type, or raises naming the setting and the value.
+
+Numbers may be text, because YAML reads `1e-3` and `2e6` as strings.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def number(name: str, value: Any, valid: Callable[[float], bool] = lambda _: True, expected: str = "a finite number") -> float:
+    try:
+        parsed = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        parsed = math.nan
+    if not (math.isfinite(parsed) and valid(parsed)):
+        raise ValueError(f"{name} must be {expected}, got {value!r}")
+    return parsed
+
+
+def positive(name: str, value: Any) -> float:
+    return number(name, value, lambda x: x > 0, "a positive, finite number")
+
+
+def non_negative(name: str, value: Any) -> float:
+    return number(name, value, lambda x: x >= 0, "a finite number, zero or more")
+
+
+def fraction(name: str, value: Any) -> float:
+    return number(name, value, lambda x: 0 < x <= 1, "above 0 and at most 1")
+
+
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    return int(number(name, value, lambda x: x >= minimum and x.is_integer(), f"a whole number, {minimum} or more"))
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[T]) -> T:
+    if value not in list(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def optional(check: Callable[[str, Any], T], name: str, value: Any) -> T | None:
+    return None if value is None else check(name, value)
+
+
+def each(check: Callable[[str, Any], T], name: str, values: Any) -> list[T]:
+    if not isinstance(values, list | tuple | np.ndarray) or not len(values):
+        raise ValueError(f"{name} must be a list with one value per phase, got {values!r}")
+    return [check(f"{name}[{index}]", value) for index, value in enumerate(values)]

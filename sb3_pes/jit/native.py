@@ -1,0 +1,67 @@
+"""LLVM IR in, a callable address out, through a disk cache."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+from pathlib import Path
+
+import llvmlite.binding as llvm
+from platformdirs import user_cache_path
+
+from sb3_pes.files import replacing
+
+_DIGEST_SIZE = hashlib.sha256().digest_size
+_llvm_lock = threading.Lock()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SB3_PES_CACHE") or user_cache_path("sb3_pes"))
+
+
+def _host() -> tuple[str, str]:
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def _machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    cpu, features = _host()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(cpu, features, opt=2, jit=True)
+
+
+def _compile(source: str) -> bytes:
+    machine = _machine()
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return machine.emit_object(module)
+
+
+def _object_code(source: str) -> bytes:
+    key = hashlib.sha256(repr((source, _host(), llvm.get_process_triple(), llvm.llvm_version_info)).encode())
+    path = cache_folder() / f"{key.hexdigest()}.bin"
+    # The cache only saves time: an entry that can't be read, verified or written is compiled again.
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if hashlib.sha256(key.digest() + entry[_DIGEST_SIZE:]).digest() == entry[:_DIGEST_SIZE]:
+            return entry[_DIGEST_SIZE:]
+    compiled = _compile(source)
+    with contextlib.suppress(OSError), replacing(path) as file:
+        file.write(hashlib.sha256(key.digest() + compiled).digest() + compiled)
+    return compiled
+
+
+@functools.lru_cache(maxsize=32)
+def load(source: str) -> llvm.ExecutionEngine:
+    """The compiled module. Its functions live as long as the returned engine does."""
+    with _llvm_lock:
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(source)))
+        engine.finalize_object()
+    return engine

@@ -1,0 +1,83 @@
+"""A step made of stages, each compiled if it can be and run by NumPy if not."""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_pes.jit.kernel import Kernel, TracedRows
+
+
+class Rows:
+    """What a stage sees: the rows `ids` of named float64 arrays, one row per simulation."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], ids: np.ndarray) -> None:
+        self._arrays, self.ids = arrays, ids
+
+    def __getitem__(self, name: str) -> Any:
+        array = self._arrays[name]
+        if len(array) == len(self.ids) or array.strides[0] == 0:  # every row, or one value shared by all
+            return array[: len(self.ids)]
+        return array.take(self.ids, axis=0)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._arrays[name][self.ids] = value
+
+    def at(self, name: str, step: Any) -> Any:
+        """Read from an array whose axes are (step, row, ...)."""
+        return self._arrays[name][step.astype(int), self.ids]
+
+    def record(self, name: str, step: Any, value: Any) -> None:
+        """Write to an array whose axes are (step, row, ...)."""
+        self._arrays[name][step.astype(int), self.ids] = value
+
+
+class Stage(NamedTuple):
+    function: Callable[[Any], None]
+    compiled: bool
+
+
+def is_traceable(function: Callable[[Any], None], arrays: Mapping[str, np.ndarray]) -> bool:
+    try:
+        rows = TracedRows(arrays)
+        function(rows)
+        rows.source(None)
+    except Exception:  # NumPy rejects symbolic values in many ways; a real fault shows again when NumPy runs the stage
+        return False
+    return True
+
+
+class Pipeline:
+    """Runs `stages` in order, step after step. Neighbouring compiled stages become one kernel.
+
+    :param going: the array that turns zero when a row has finished, if any
+    """
+
+    def __init__(self, stages: Sequence[Stage], arrays: Mapping[str, np.ndarray], going: str | None = None) -> None:
+        self._arrays, self._going = arrays, going
+        self._fused = all(stage.compiled for stage in stages)
+        self._parts: list[Callable[[np.ndarray, int, int], None]] = []
+        for compiled, group in itertools.groupby(stages, lambda stage: stage.compiled):
+            function = functools.partial(self._run_stages, list(group))
+            if compiled:
+                self._parts.append(Kernel(function, arrays, going if self._fused else None))
+            else:
+                self._parts.append(lambda ids, _steps, _threads, function=function: function(Rows(arrays, ids)))  # type: ignore[misc]
+
+    @staticmethod
+    def _run_stages(stages: list[Stage], rows: Any) -> None:
+        for stage in stages:
+            stage.function(rows)
+
+    def run(self, ids: np.ndarray, steps: int = 1, threads: int = 1) -> np.ndarray:
+        """Advance the sorted int32 rows `ids` by up to `steps` steps, and return those still going."""
+        for _ in range(1 if self._fused else steps):
+            for part in self._parts:
+                part(ids, steps if self._fused else 1, threads)
+            if self._going:
+                ids = ids[self._arrays[self._going].take(ids) != 0]
+            if not len(ids):
+                break
+        return ids

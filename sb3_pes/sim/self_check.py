@@ -1,0 +1,98 @@
+"""A brief comparison of a simulation with the env that it is to stand in for."""
+
+import copy
+from typing import Any
+
+import mujoco
+import numpy as np
+from gymnasium.envs.mujoco import MujocoEnv
+
+from sb3_pes.errors import BackendError
+from sb3_pes.sim.edits import ModelSnapshot
+from sb3_pes.sim.simulation import Blueprint, Simulation
+
+_STEPS = 12
+_RESETS = 64
+
+
+def plain_state(env: MujocoEnv) -> dict[str, Any]:
+    """The env's attributes as they are now. Copying or pickling the env itself would rebuild it and lose edits."""
+    return {**vars(env), "render_mode": None, "mujoco_renderer": None}
+
+
+def _twin(env: MujocoEnv, seed: int) -> Any:
+    twin = object.__new__(type(env))
+    state = plain_state(env)
+    vars(twin).update(
+        {key: copy.copy(value) if isinstance(value, np.ndarray | list | dict) else value for key, value in state.items()}
+    )
+    twin.model = copy.copy(env.model)
+    twin.data = mujoco.MjData(twin.model)
+    twin.np_random = np.random.default_rng(seed)
+    return twin
+
+
+def _compare(name: str, ours: np.ndarray, theirs: Any) -> None:
+    if not np.allclose(ours, theirs, rtol=1e-6, atol=1e-7):
+        raise BackendError(
+            f"its {name} differs from the env's by {np.max(np.abs(ours - np.array(theirs))):.2g} in a self-check"
+        )
+
+
+def _check_resets(blueprint: Blueprint) -> None:
+    twin = _twin(blueprint.envs[0], seed=0)
+    model, starts = ModelSnapshot(twin.model), []
+    for _ in range(_RESETS):
+        twin.reset()
+        starts.append(twin.state_vector())
+    if not model.is_current(twin.model):
+        raise BackendError("the env edits its model at each reset")
+    theirs, ours = np.array(starts), np.hstack(blueprint.task_class(blueprint.envs[0]).reset(np.random.default_rng(1), 4096))
+    spread = ours.std(axis=0)
+    # Six standard errors; the spread's follows from the fourth moment.
+    for power in (1, 2):
+        our_moments, their_moments = ((states - ours.mean(axis=0)) ** power for states in (ours, theirs))
+        allowed = 6 * our_moments.std(axis=0) / np.sqrt(_RESETS) + 1e-3 * spread**power + 1e-9**power
+        if (np.abs(our_moments.mean(axis=0) - their_moments.mean(axis=0)) > allowed).any():
+            raise BackendError("its resets are distributed differently from the env's in a self-check")
+
+
+def _place_at_limits(twin: Any, rng: np.random.Generator) -> None:
+    model, qpos = twin.model, twin.data.qpos.copy()
+    limited = np.flatnonzero(model.jnt_limited)
+    qpos[model.jnt_qposadr[limited]] = model.jnt_range[limited, rng.integers(2, size=len(limited))] * 1.001
+    twin.set_state(qpos, twin.data.qvel.copy())
+
+
+def self_check(blueprint: Blueprint, backend: str, compile_contacts: bool) -> None:
+    """Raise `BackendError` unless the back end agrees with copies of the envs. The envs themselves are untouched."""
+    envs = list(blueprint.distinct_envs) * (3 if len(blueprint.distinct_envs) == 1 else 1)
+    simulation, rng = Simulation(blueprint, len(envs), backend, compile_contacts), np.random.default_rng(0)
+    arrays = simulation.arrays
+    twins = [_twin(env, seed) for seed, env in enumerate(envs)]
+    if backend == "compiled":
+        for twin in twins:
+            twin.model.opt.tolerance = 0  # the compiled solver is exact
+
+    def copy_states() -> None:
+        simulation.reset(
+            simulation.ids, *(np.array([getattr(twin.data, name) for twin in twins]) for name in ("qpos", "qvel"))
+        )
+
+    observations = [twin.reset()[0] for twin in twins]
+    copy_states()
+    _compare("first observation", arrays["obs"], observations)
+    if backend == "compiled":
+        _place_at_limits(twins[0], rng)
+        copy_states()
+    low, high = (np.clip(bound, -10, 10) for bound in (envs[0].action_space.low, envs[0].action_space.high))  # type: ignore[attr-defined]
+    for _ in range(_STEPS):
+        actions = 1.2 * rng.uniform(low, high, arrays["ctrl"].shape)
+        observations, rewards, terminations, truncations, _ = zip(*map(type(twins[0]).step, twins, actions), strict=True)
+        if any(truncations):
+            raise BackendError("the env truncates episodes by itself")
+        simulation.step(actions)
+        _compare("observation", arrays["obs"], observations)
+        _compare("reward", arrays["reward"], rewards)
+        _compare("termination", arrays["terminated"], terminations)
+    _check_resets(blueprint)

@@ -1,0 +1,103 @@
+"""What a batched task is, and which envs have one."""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import mujoco
+import numpy as np
+from gymnasium.envs.mujoco import MujocoEnv
+
+
+class BatchedTask(ABC):
+    """One env class's observation, reward, termination and reset, in NumPy over a batch axis.
+
+    `data`, `before` and `after` have `MjData`'s arrays with a leading batch axis, as in `data.qpos[:, 0]`.
+    The first three methods must not branch on them (use `np.where`), keep state or draw random numbers.
+
+    :param env: the unwrapped env, for its settings and its model
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    @abstractmethod
+    def observe(self, data: Any) -> np.ndarray:
+        """Observations, of shape (n, observation size)."""
+
+    @abstractmethod
+    def reward(self, before: Any, after: Any, action: np.ndarray) -> np.ndarray:
+        """Rewards, of shape (n,), for the step from `before` to `after`."""
+
+    def terminated(self, data: Any) -> np.ndarray | bool:
+        """Whether each episode has ended, its time limit aside."""
+        return False
+
+    @abstractmethod
+    def reset(self, rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """`qpos` and `qvel` at the start of `n` episodes."""
+
+    @staticmethod
+    def setting(env: Any, name: str) -> Any:
+        """The part of an env attribute that the task depends on."""
+        return getattr(env, name)
+
+
+TASKS: dict[type, type[BatchedTask]] = {}
+
+
+def register_task(env_class: type[MujocoEnv]) -> Callable[[type[BatchedTask]], type[BatchedTask]]:
+    """Decorator that lets a `BatchedTask` stand in for `env_class`, though not for its subclasses."""
+
+    def register(task_class: type[BatchedTask]) -> type[BatchedTask]:
+        TASKS[env_class] = task_class
+        return task_class
+
+    return register
+
+
+class Lookup:
+    """Attribute access through a function."""
+
+    def __init__(self, get: Callable[[str], Any]) -> None:
+        self.__get = get
+
+    def __getattr__(self, name: str) -> Any:
+        return self.__get(name)
+
+
+class TaskReads:
+    """Which `MjData` fields and env attributes a task reads, found by running it once."""
+
+    def __init__(self, task_class: type[BatchedTask], env: MujocoEnv) -> None:
+        self._task_class = task_class
+        data = mujoco.MjData(env.model)
+        mujoco.mj_forward(env.model, data)
+        attributes, before, after = {"frame_skip"}, set[str](), set[str]()
+
+        def recorder(names: set[str], get: Callable[[str], Any]) -> Lookup:
+            return Lookup(lambda name: names.add(name) or get(name))  # type: ignore[func-returns-value]
+
+        def field(name: str) -> np.ndarray:
+            return np.array([getattr(data, name)])
+
+        task = task_class(recorder(attributes, lambda name: getattr(env, name)))
+        task.observe(recorder(after, field))
+        task.terminated(recorder(after, field))
+        task.reward(recorder(before, field), recorder(after, field), np.zeros((1, env.model.nu)))
+        task.reset(np.random.default_rng(0), 1)
+        self.before, self.fields = sorted(before), sorted(before | after)
+        self.attributes = sorted(name for name in attributes - {"model"} if not callable(getattr(env, name)))
+
+    def settings(self, env: MujocoEnv) -> list[Any]:
+        """A comparable copy of the attributes that the task reads."""
+        values = (self._task_class.setting(env, name) for name in self.attributes)
+        return [
+            value.tobytes()
+            if isinstance(value, np.ndarray)
+            else value
+            if isinstance(value, int | float)
+            else pickle.dumps(value)
+            for value in values
+        ]
