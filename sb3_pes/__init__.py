@@ -1,0 +1,34 @@
+"""Policy gradients that end in a deterministic controller, for Stable-Baselines3."""
+
+from sb3_pes.algorithms import GPOMDP, PES, PGPE, SLPG
+from sb3_pes.callbacks import SigmaScheduleCallback
+from sb3_pes.deploy.callback import DeploymentCallback
+from sb3_pes.deploy.evaluation import DeploymentReport, evaluate_deployment
+from sb3_pes.deploy.exporting import export
+from sb3_pes.errors import BackendError, DivergenceError, LimitError
+from sb3_pes.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
+from sb3_pes.sim.task import BatchedTask, register_task
+from sb3_pes.sim.vec_env import make_batched_env
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GPOMDP",
+    "PES",
+    "PGPE",
+    "SLPG",
+    "BackendError",
+    "BatchedTask",
+    "DeploymentCallback",
+    "DeploymentReport",
+    "DeterministicPolicy",
+    "DivergenceError",
+    "LimitError",
+    "LinearPolicy",
+    "MlpPolicy",
+    "SigmaScheduleCallback",
+    "evaluate_deployment",
+    "export",
+    "make_batched_env",
+    "register_task",
+]

@@ -1,0 +1,51 @@
+"""What a model remembers of its env, so that it can be exported without one."""
+
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.vec_env import VecCheckNan, VecEnvWrapper, VecMonitor, VecNormalize, VecVideoRecorder
+
+from sb3_pes.rollout.stack import EnvStack
+from sb3_pes.sim.choice import is_transparent, wrappers_of
+
+_HARMLESS = (gym.wrappers.RecordEpisodeStatistics, gym.wrappers.RecordVideo)
+_HARMLESS_VEC = (VecMonitor, VecCheckNan, VecVideoRecorder)
+
+
+def _may_change_signals(wrapper: gym.Wrapper) -> bool:
+    only_rewards = isinstance(wrapper, gym.RewardWrapper) and type(wrapper).step is gym.RewardWrapper.step
+    return not (is_transparent(wrapper) or only_rewards or type(wrapper) in _HARMLESS)
+
+
+def _wrapper_names(core: Any) -> list[str]:
+    if envs := EnvStack(core).envs:
+        return [type(wrapper).__name__ for wrapper in wrappers_of(envs[0]) if _may_change_signals(wrapper)]
+    if not hasattr(core, "remotes"):
+        return []
+    # A SubprocVecEnv's envs are out of reach, but they print as <Outer<Inner<Env<id>>>>.
+    known = {"Monitor", "TimeLimit", "PatchedTimeLimit", "OrderEnforcing", "PassiveEnvChecker"}
+    [printed] = core.env_method("__str__", indices=0)
+    names = printed.split("<")[1 : -1 if printed.endswith(" instance" + ">" * printed.count("<")) else -2]
+    return [name for name in names if name not in known]
+
+
+def describe_env(venv: Any) -> dict[str, Any]:
+    """The env's id and control period, and whatever stands between its raw signals and the policy."""
+    wrappers, normalizes = [], False
+    while isinstance(venv, VecEnvWrapper):
+        if type(venv) is VecNormalize and not normalizes:
+            normalizes = venv.norm_obs
+        elif type(venv) not in _HARMLESS_VEC:
+            wrappers.append(type(venv).__name__)
+        venv = venv.venv
+
+    def attribute(*names: str) -> Any:
+        return next((venv.get_attr(name, 0)[0] for name in names if venv.has_attr(name)), None)
+
+    period = attribute("dt", "tau")
+    return {
+        "id": getattr(attribute("spec"), "id", None),
+        "control_period": float(period) if isinstance(period, int | float) else None,
+        "vec_normalize": normalizes,
+        "wrappers": wrappers + _wrapper_names(venv),
+    }

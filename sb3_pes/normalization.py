@@ -1,0 +1,56 @@
+"""Observation statistics: the policy's own, and those of a `VecNormalize`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
+
+from sb3_pes.controller import Normalizer
+
+_LIMIT = 10.0
+
+
+class Moments(NamedTuple):
+    mean: np.ndarray
+    var: np.ndarray
+    n: int
+
+
+class ObservationStatistics(nn.Module):
+    """The running moments of every observation so far, and the normalizer that follows from them."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("moments", th.zeros((3, size), dtype=th.float64))  # mean, variance, count
+        self.register_buffer("coefficients", th.tensor(np.array(standardizer(self.seen()))))  # mean, scale, limit
+
+    def seen(self) -> Moments:
+        mean, var, count = self.get_buffer("moments").numpy(force=True)
+        return Moments(mean, var, int(count[0]))
+
+    def normalizer(self) -> Normalizer:
+        return Normalizer(*self._buffers["coefficients"].numpy(force=True).copy())  # type: ignore[union-attr]
+
+    def update(self, batch: Moments) -> None:
+        running = RunningMeanStd()
+        running.mean, running.var, running.count = self.seen()
+        running.update_from_moments(*batch)
+        self.get_buffer("moments").copy_(
+            th.from_numpy(np.array(np.broadcast_arrays(running.mean, running.var, running.count)))
+        )
+        self.get_buffer("coefficients").copy_(th.from_numpy(np.array(standardizer(self.seen()))))
+
+
+def standardizer(moments: Moments) -> Normalizer:
+    """A feature that has never varied passes through unchanged, so a constant input still acts as a bias."""
+    varies = moments.var > 1e-12 * np.square(moments.mean) + 1e-24
+    return Normalizer(moments.mean * varies, 1 / np.sqrt(np.where(varies, moments.var, 1.0)), np.where(varies, _LIMIT, np.inf))
+
+
+def vec_normalizer(env: VecNormalize) -> Normalizer:
+    statistics: Any = env.obs_rms
+    mean = statistics.mean.ravel()
+    return Normalizer(mean, 1 / np.sqrt(statistics.var.ravel() + env.epsilon), np.full_like(mean, env.clip_obs))

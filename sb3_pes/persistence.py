@@ -1,0 +1,78 @@
+"""Saving and loading: SB3's zip format, with a version, written atomically and free of this package's classes."""
+
+import copy
+import inspect
+import io
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+
+from sb3_pes.files import replacing
+
+FORMAT_VERSION = 1
+
+
+class PersistentAlgorithm(BaseAlgorithm):
+    """Attributes are saved under their names, so renaming one changes the format and needs a migration here."""
+
+    policy_class: Any
+
+    def _stamp(self) -> None:
+        self.format_version, self.algorithm = FORMAT_VERSION, self._family()
+
+    @classmethod
+    def _family(cls) -> str:
+        return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_pes."))
+
+    def _check_stamp(self) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"This model has format_version={self.format_version}; upgrade sb3_pes, which reads {FORMAT_VERSION}"
+            )
+        if self.algorithm != self._family():
+            raise ValueError(
+                f"This file holds a {self.algorithm} model: open it with {self.algorithm}.load, not {self._family()}.load"
+            )
+
+    def save(
+        self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """Save the whole training state. A file at `path` is replaced only once the new one is complete."""
+        stored = copy.copy(self)
+        stored.policy_class = next(
+            (name for name, cls in self.policy_aliases.items() if cls is self.policy_class), self.policy_class
+        )
+        if not isinstance(path, str | Path):
+            return BaseAlgorithm.save(stored, path, exclude, include)
+        target = Path(path) if Path(path).suffix else Path(f"{path}.zip")
+        # Zip files are written in many small seeks, which are cheaper in memory.
+        BaseAlgorithm.save(stored, buffer := io.BytesIO(), exclude, include)
+        with replacing(target) as file:
+            file.write(buffer.getbuffer())
+
+    @classmethod
+    def setting_names(cls) -> set[str]:
+        owners = [base for base in cls.__mro__ if issubclass(base, PersistentAlgorithm) and "__init__" in vars(base)]
+        names = {name for base in owners for name in inspect.signature(base.__init__).parameters}
+        return names - {"self", "kwargs", "policy", "env", "_init_setup_model"}
+
+    @classmethod
+    def load(  # type: ignore[override]
+        cls,
+        path: str | Path | io.BufferedIOBase,
+        env: Any = None,
+        device: Any = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Open a saved model, as SB3 does. Keyword arguments replace its settings and are checked like new ones."""
+        for name in kwargs.keys() - (cls.setting_names() if kwargs else ()):
+            raise TypeError(f"{cls.__name__} has no setting {name!r} (given {kwargs[name]!r})")
+        if "stats_window_size" in kwargs:
+            kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
+        env = None if env is None else maybe_make_env(env, verbose=0)
+        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)

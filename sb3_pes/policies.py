@@ -1,0 +1,243 @@
+"""Deterministic policies μ_θ. A policy owns θ, and always holds it unperturbed."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
+from torch import nn
+
+from sb3_pes import checks
+from sb3_pes.controller import ActionMap, Controller, DenseNetwork, TorchNetwork
+from sb3_pes.normalization import ObservationStatistics
+from sb3_pes.spaces import flatten, n_outputs
+
+
+def _class_in(module: Any, base: type, name: str, value: Any) -> Any:
+    """A class, given as such or by its name in `module`, which is all that YAML can hold."""
+    found = getattr(module, value, None) if isinstance(value, str) else value
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ValueError(f"{name} must be a class from {module.__name__} or the name of one, got {value!r}")
+    return found
+
+
+class DeterministicPolicy(BasePolicy):
+    """The base of all policies. For one of your own, override `make_network`.
+
+    :param clip_actions: clip Box actions to their bounds, in training, `predict` and export alike
+    :param normalize_obs: standardise observations with statistics that are saved in the policy
+    :param optimizer_class: a torch optimiser or its name
+    :param optimizer_kwargs: its arguments, the learning rate aside
+    :param exploration: where a stochastic `predict` puts its noise; the algorithm sets this
+    :param sigma: that noise's scale; the algorithm sets this
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        clip_actions: bool = True,
+        normalize_obs: bool = False,
+        optimizer_class: type[th.optim.Optimizer] | str = "Adam",
+        optimizer_kwargs: dict[str, Any] | None = None,
+        exploration: str = "action",
+        sigma: Any = 1.0,
+    ) -> None:
+        optimizer_class = _class_in(th.optim, th.optim.Optimizer, "optimizer_class", optimizer_class)
+        super().__init__(observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs)  # type: ignore[arg-type]
+        for method in ("forward", "_predict"):
+            if getattr(type(self), method) is not getattr(DeterministicPolicy, method):
+                raise TypeError(
+                    f"{type(self).__name__} overrides {method}, which training would ignore: override make_network"
+                )
+        self.clip_actions = checks.flag("clip_actions", clip_actions)
+        self.normalize_obs = checks.flag("normalize_obs", normalize_obs)
+        self.exploration, self.sigma = exploration, sigma
+        self.n_inputs, self.n_outputs = spaces.flatdim(observation_space), n_outputs(action_space)
+        self.network = self.make_network(self.n_inputs, self.n_outputs).double().eval()
+        self.statistics = ObservationStatistics(self.n_inputs) if normalize_obs else None
+        self.trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self._evaluator = DenseNetwork.describe(self.network) or TorchNetwork(self.network)
+        self._actions = ActionMap(action_space, self.clip_actions)
+        self._parameter_noise = np.zeros((0, 0))
+        self.seed_noise(None)
+
+    @abstractmethod
+    def make_network(self, n_inputs: int, n_outputs: int) -> nn.Module:
+        """A stateless module from (batch, n_inputs) to (batch, n_outputs)."""
+
+    @cached_property
+    def optimizer(self) -> th.optim.Optimizer:  # type: ignore[override]
+        return self.optimizer_class(self.trainable, **self.optimizer_kwargs)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        names = "observation_space action_space clip_actions normalize_obs optimizer_class optimizer_kwargs exploration sigma"
+        return {name: getattr(self, name) for name in names.split()}
+
+    def set_training_mode(self, mode: bool) -> None:
+        """The network always evaluates: dropout or batch statistics would make μ_θ random."""
+
+    def parameters_to_vector(self) -> np.ndarray:
+        """A float64 copy of θ."""
+        return np.concatenate([parameter.numpy(force=True).ravel() for parameter in self.trainable])
+
+    def split(self, vector: np.ndarray) -> list[th.Tensor]:
+        """A vector like θ, as one tensor per parameter."""
+        tensors, start = [], 0
+        for parameter in self.trainable:
+            piece = vector[start : (start := start + parameter.numel())]
+            tensors.append(th.from_numpy(piece.reshape(parameter.shape)).to(parameter.device))
+        return tensors
+
+    def load_from_vector(self, vector: np.ndarray) -> None:
+        vector = np.array(vector, dtype=np.float64).ravel()
+        if len(vector) != (size := sum(parameter.numel() for parameter in self.trainable)):
+            raise ValueError(f"θ has {size} entries, got {len(vector)}")
+        for parameter, values in zip(self.trainable, self.split(vector), strict=True):
+            parameter.data.copy_(values)
+
+    def controller(self) -> Controller:
+        """The policy as it is now, in NumPy."""
+        normalizer = None if self.statistics is None else self.statistics.normalizer()
+        return Controller(self.observation_space, normalizer, self._evaluator, self._actions)
+
+    def seed_noise(self, seed: Any) -> None:
+        """Seed the noise of stochastic predictions, which is apart from training's."""
+        self._rng = np.random.default_rng(seed)
+
+    def _noise_on_theta(self, shape: tuple[int, int], episode_start: np.ndarray | None) -> np.ndarray:
+        if episode_start is None or self._parameter_noise.shape != shape:
+            self._parameter_noise = self._rng.standard_normal(shape)
+        elif (starting := np.flatnonzero(episode_start)).size:
+            self._parameter_noise[starting] = self._rng.standard_normal((len(starting), shape[1]))
+        return self._parameter_noise
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """The action for one observation or a batch; with `deterministic=True`, μ_θ itself.
+
+        Parameter noise is redrawn where `episode_start` is true, and at every call without it.
+        """
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            raise ValueError("predict got the tuple that a Gymnasium reset() returns: use `obs, info = env.reset()`")
+        space = self.observation_space
+        if not isinstance(observation, dict):
+            observation = np.asarray(observation)
+        is_batch = self.is_vectorized_observation(observation)
+        if isinstance(observation, dict):
+            observation = {key: maybe_transpose(np.asarray(observation[key]), part) for key, part in space.items()}  # type: ignore[attr-defined]
+        elif is_image_space(space):
+            observation = maybe_transpose(observation, space)
+
+        controller, theta = self.controller(), self.parameters_to_vector()
+        inputs = controller.inputs(flatten(space, observation))
+        if not deterministic and self.exploration == "parameter":
+            theta = theta + self.sigma * self._noise_on_theta((len(inputs), len(theta)), episode_start)
+        outputs = controller.network.bind(theta)(inputs)
+        if not deterministic and self.exploration == "action":
+            outputs = outputs + self.sigma * self._rng.standard_normal(outputs.shape)
+        actions = controller.actions(outputs)
+        return (actions if is_batch else actions.squeeze(axis=0)), state
+
+    def forward(self, obs: Any, deterministic: bool = True) -> th.Tensor:
+        """`predict` from a batch of tensors to a tensor. The deterministic form traces, for ONNX or TorchScript."""
+        if not deterministic:
+            arrays = (
+                {key: part.numpy(force=True) for key, part in obs.items()} if isinstance(obs, dict) else obs.numpy(force=True)
+            )
+            return th.as_tensor(self.predict(arrays)[0], device=self.device)
+        inputs = _flatten_tensor(self.observation_space, obs)
+        if self.statistics is not None:
+            mean, scale, limit = self.statistics.get_buffer("coefficients").unbind()
+            inputs = th.clamp((inputs - mean) * scale, -limit, limit)
+        outputs, space = self.network(inputs), self.action_space
+        if isinstance(space, spaces.Discrete):
+            return outputs.argmax(dim=1) + int(space.start)
+        low, high = (th.as_tensor(bound, device=outputs.device) for bound in self._actions.bounds)
+        return th.clamp(outputs, low, high).to(getattr(th, str(space.dtype))).reshape(-1, *space.shape)  # type: ignore[misc]
+
+    def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
+        return self(observation, deterministic)
+
+
+def _flatten_tensor(space: Any, obs: Any) -> th.Tensor:
+    """`spaces.flatten`, in operations that torch can trace."""
+    if isinstance(space, spaces.Dict):
+        return th.cat([_flatten_tensor(part, obs[key]) for key, part in space.items()], dim=1)
+    rows = obs.reshape(obs.shape[0], -1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        values = np.concatenate([start + np.arange(size) for start, size in zip(np.ravel(space.start), sizes, strict=True)])
+        rows = rows[:, np.repeat(np.arange(len(sizes)), sizes).tolist()] == th.as_tensor(values, device=rows.device)
+    return rows.double()
+
+
+def _zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class LinearPolicy(DeterministicPolicy):
+    """a = θs, starting from θ = 0.
+
+    :param with_bias: add a constant term
+    """
+
+    def __init__(
+        self, observation_space: spaces.Space, action_space: spaces.Space, with_bias: bool = False, **kwargs: Any
+    ) -> None:
+        self.with_bias = checks.flag("with_bias", with_bias)
+        super().__init__(observation_space, action_space, **kwargs)
+
+    def make_network(self, n_inputs: int, n_outputs: int) -> nn.Module:
+        return _zeroed(nn.Linear(n_inputs, n_outputs, bias=self.with_bias))
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), "with_bias": self.with_bias}
+
+
+class MlpPolicy(DeterministicPolicy):
+    """A multilayer perceptron whose last layer starts at zero.
+
+    :param net_arch: the hidden layers' widths
+    :param activation_fn: a class from `torch.nn` or its name
+    :param with_bias: give every layer a constant term
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        net_arch: Sequence[int] = (64, 64),
+        activation_fn: type[nn.Module] | str = "Tanh",
+        with_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(net_arch, list | tuple):
+            raise ValueError(f"net_arch must be a list of layer widths, got {net_arch!r}")
+        self.net_arch = [checks.count("net_arch", width) for width in net_arch]
+        self.activation_fn = _class_in(nn, nn.Module, "activation_fn", activation_fn)
+        self.with_bias = checks.flag("with_bias", with_bias)
+        super().__init__(observation_space, action_space, **kwargs)
+
+    def make_network(self, n_inputs: int, n_outputs: int) -> nn.Module:
+        widths, hidden = [n_inputs, *self.net_arch], []
+        for before, after in pairwise(widths):
+            hidden += [nn.Linear(before, after, bias=self.with_bias), self.activation_fn()]
+        return nn.Sequential(*hidden, _zeroed(nn.Linear(widths[-1], n_outputs, bias=self.with_bias)))
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        own = {"net_arch": self.net_arch, "activation_fn": self.activation_fn, "with_bias": self.with_bias}
+        return {**super()._get_constructor_parameters(), **own}

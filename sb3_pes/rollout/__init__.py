@@ -1,0 +1,1 @@
+"""Plays a batch of whole episodes on any VecEnv. Knows no algorithm."""

@@ -1,0 +1,116 @@
+"""What is to be played, and what came of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_pes.controller import Controller
+from sb3_pes.errors import LimitError
+from sb3_pes.normalization import Moments
+
+# The estimators hold about this many copies of a batch at once.
+_WORKING_COPIES = 4
+
+
+def mirror(noise: np.ndarray, n_episodes: int, axis: int) -> np.ndarray:
+    """One draw per group, extended to one per episode: a group's second episode gets the opposite noise."""
+    missing = n_episodes - noise.shape[axis]
+    return np.concatenate([noise, -noise[(slice(None),) * axis + (slice(missing),)]], axis=axis) if missing else noise
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`n_episodes` episodes. Episode `e` is in group `e % n_groups`; a group's episodes share their reset."""
+
+    controller: Controller
+    theta: np.ndarray  # one for all episodes, or one row each
+    n_episodes: int
+    n_groups: int
+    gamma: float
+    rng: np.random.Generator  # for resets and action noise
+    turn: int  # rotates the groups over the envs, so that each env gets its share in the long run
+    action_sigma: np.ndarray | None = None
+    theta_noise: np.ndarray | None = None
+    watch_actions: Callable[[np.ndarray], None] | None = None  # called at each step of real envs
+
+    @property
+    def groups(self) -> np.ndarray:
+        return np.arange(self.n_episodes) % self.n_groups
+
+    def env_indices(self, n_envs: int) -> np.ndarray:
+        return (self.groups + self.turn * self.n_groups) % n_envs
+
+    @property
+    def centre(self) -> Any:
+        """Observations are summed relative to this, which keeps their variance accurate."""
+        return 0.0 if self.controller.normalizer is None else self.controller.normalizer.mean
+
+
+class Steps(NamedTuple):
+    """Axes (step, episode, ...). Inputs and rewards are zero past an episode's end."""
+
+    inputs: np.ndarray  # what the network saw
+    noise: np.ndarray
+    rewards: np.ndarray
+
+
+@dataclass
+class Batch:
+    """The episodes of one iteration. `steps` is kept only for action noise, and only until the next batch."""
+
+    returns: np.ndarray
+    discounted_returns: np.ndarray
+    lengths: np.ndarray
+    observations: Moments
+    steps: Steps | None
+    final_infos: list[dict[str, Any]] = field(default_factory=list)  # where real envs were stepped
+    end_times: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def episode_infos(self, start_time: float, first: int = 0) -> list[dict[str, Any]]:
+        """`Monitor`'s record of each episode from `first` on: the env's own, if it has one."""
+        columns = (column[first:].tolist() for column in (self.returns, self.lengths, self.end_times - start_time))
+        records = [{"r": total, "l": length, "t": seconds} for total, length, seconds in zip(*columns, strict=True)]
+        if self.final_infos:
+            return [info.get("episode", record) for info, record in zip(self.final_infos[first:], records, strict=True)]
+        return records
+
+
+def moments(plan: Plan, sums: np.ndarray, squares: np.ndarray, lengths: np.ndarray) -> Moments:
+    """The batch's observation moments, from each episode's sums about `plan.centre`."""
+    count = int(lengths.sum())
+    offset = sums.sum(axis=0) / count
+    return Moments(plan.centre + offset, np.maximum(squares.sum(axis=0) / count - offset * offset, 0), count)
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_episode_length: int
+    max_batch_mb: float
+
+    def _too_big(self, n_episodes: int, what: str) -> LimitError:
+        return LimitError(
+            f"A batch of n_episodes={n_episodes} {what} needs more than max_batch_mb={self.max_batch_mb:g}. "
+            "Use fewer or shorter episodes, or raise max_batch_mb."
+        )
+
+    def check_episodes(self, n_episodes: int, numbers_each: int) -> None:
+        if 8 * _WORKING_COPIES * n_episodes * numbers_each > self.max_batch_mb * 2**20:
+            raise self._too_big(n_episodes, f"with {numbers_each} numbers each")
+
+    def longest(self, plan: Plan) -> int:
+        """The most steps that an episode of the plan may take."""
+        if plan.action_sigma is None:
+            return self.max_episode_length
+        width = spaces.flatdim(plan.controller.observation_space) + len(plan.action_sigma) + 1
+        return min(self.max_episode_length, int(self.max_batch_mb * 2**20) // (8 * _WORKING_COPIES * plan.n_episodes * width))
+
+    def exceeded(self, plan: Plan) -> LimitError:
+        if self.longest(plan) < self.max_episode_length:
+            return self._too_big(plan.n_episodes, f"that last over {self.longest(plan)} steps")
+        return LimitError(
+            f"An episode has not ended after max_episode_length={self.max_episode_length} steps. "
+            "Give the env a time limit (max_episode_steps), or raise max_episode_length."
+        )

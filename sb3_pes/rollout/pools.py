@@ -1,0 +1,90 @@
+"""Real envs behind one interface: each has a slot, and plays one episode at a time."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.mujoco import MujocoEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+
+from sb3_pes.errors import DivergenceError
+from sb3_pes.sim.engine import INSTABILITIES
+from sb3_pes.spaces import flatten
+
+Ended = list[tuple[int, dict[str, Any]]]  # slots whose episode ended, with its last info
+
+
+class GymPool:
+    """Gymnasium envs stepped directly: idle ones rest, each episode has its seed, and rewards stay float64."""
+
+    def __init__(self, envs: Sequence[gym.Env]) -> None:
+        self._envs, self._space = envs, envs[0].observation_space
+        self._is_flat = isinstance(self._space, spaces.Box) and len(self._space.shape) == 1
+        self.features = np.zeros((len(envs), spaces.flatdim(self._space)))
+
+    def start(self, seeds: dict[int, int]) -> None:
+        for slot, seed in seeds.items():
+            self.restart(slot, seed)
+
+    def restart(self, slot: int, seed: int) -> None:
+        self.features[slot] = flatten(self._space, self._envs[slot].reset(seed=seed)[0])
+
+    def step(self, slots: Sequence[int], actions: np.ndarray, rewards: np.ndarray) -> Ended:
+        ended = []
+        for slot in slots:
+            env = self._envs[slot]
+            observation, rewards[slot], terminated, truncated, info = env.step(actions[slot])
+            if terminated or truncated:
+                ended.append((slot, info))
+                # MuJoCo answers an unstable step with a silent reset.
+                if isinstance(env.unwrapped, MujocoEnv) and env.unwrapped.data.warning.number[INSTABILITIES].any():
+                    raise DivergenceError("The simulation is unstable: MuJoCo met a NaN or huge value.")
+            else:
+                self.features[slot] = observation if self._is_flat else flatten(self._space, observation)
+        return ended
+
+
+@contextlib.contextmanager
+def frozen(normalize: VecNormalize | None) -> Iterator[None]:
+    """Fixed statistics and raw rewards."""
+    with contextlib.ExitStack() as stack:
+        if normalize is not None:
+            for name in ("training", "norm_reward"):
+                stack.callback(setattr, normalize, name, getattr(normalize, name))
+                setattr(normalize, name, False)
+        yield
+
+
+class VecPool:
+    """A VecEnv. It steps all of its envs together and resets them by itself, so only `start` can seed."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        self._venv = venv
+        self.features = np.zeros((venv.num_envs, spaces.flatdim(venv.observation_space)))
+        self.normalize = unwrap_vec_normalize(venv)
+        learns = self.normalize is not None and self.normalize.training and self.normalize.norm_obs
+        self.next_statistics: Any = copy.deepcopy(self.normalize.obs_rms) if learns else None  # type: ignore[union-attr]
+
+    def start(self, seeds: dict[int, int]) -> None:
+        # `VecEnv.seed` gives consecutive seeds, and a mirrored pair needs equal ones.
+        self._venv.unwrapped._seeds = [seeds.get(slot) for slot in range(self._venv.num_envs)]
+        self.features = flatten(self._venv.observation_space, self._venv.reset())
+
+    def restart(self, slot: int, seed: int) -> None:
+        pass
+
+    def step(self, slots: Sequence[int], actions: np.ndarray, rewards: np.ndarray) -> Ended:
+        if self.next_statistics is not None:
+            raw: Any = self.normalize.old_obs  # type: ignore[union-attr]
+            if isinstance(self.next_statistics, dict):
+                for key, statistics in self.next_statistics.items():
+                    statistics.update(raw[key][slots])
+            else:
+                self.next_statistics.update(raw[slots])
+        observations, rewards[:], dones, infos = self._venv.step(actions)
+        self.features = flatten(self._venv.observation_space, observations)
+        return [(slot, infos[slot]) for slot in slots if dones[slot]]

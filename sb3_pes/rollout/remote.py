@@ -1,0 +1,69 @@
+"""Episodes on Ray workers. Each is played alone from its seed, so the result doesn't depend on who plays it."""
+
+import functools
+import io
+import pickle
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+from gymnasium.envs.mujoco import MujocoEnv
+from stable_baselines3.common.monitor import Monitor
+
+from sb3_pes.cluster import connect
+from sb3_pes.rollout.batch import Batch, Limits, Plan
+from sb3_pes.rollout.pools import GymPool
+from sb3_pes.rollout.stepped import Episode, collect, new_episodes, play_queues
+from sb3_pes.sim.self_check import plain_state
+
+
+def _restore(env: MujocoEnv, state: dict[str, Any]) -> None:
+    vars(env).update(state)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+class _EnvPickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Monitor):  # it holds a file, and the driver keeps the records
+            return _same, (value.env,)
+        if isinstance(value, MujocoEnv):
+            return object.__new__, (type(value),), plain_state(value), None, None, _restore
+        return super().reducer_override(value)
+
+
+def _pickled(env: gym.Env) -> bytes:
+    _EnvPickler(buffer := io.BytesIO()).dump(env)
+    return buffer.getvalue()
+
+
+_worker_env = functools.lru_cache(maxsize=32)(pickle.loads)
+
+
+def _play(envs: list[bytes], plan: Plan, episodes: list[Episode], limits: Limits) -> list[Episode]:
+    indices = plan.env_indices(len(envs))
+    for episode in episodes:
+        play_queues(GymPool([_worker_env(envs[indices[episode.index]])]), plan, {0: [episode]}, limits)
+    return episodes
+
+
+class RemoteEpisodes:
+    """Plays plans on `n_workers` Ray tasks at a time. Ray runs a task again if its worker dies."""
+
+    def __init__(self, envs: list[gym.Env], n_workers: int) -> None:
+        self._ray, self._envs, self._n_workers = connect(), envs, n_workers
+        self._task = self._ray.remote(num_cpus=1, max_retries=5)(_play)
+        self._shipped: list[bytes] = []
+
+    def play(self, plan: Plan, limits: Limits) -> Batch:
+        if (envs := [_pickled(env) for env in self._envs]) != self._shipped:
+            self._shipped, self._reference = envs, self._ray.put(envs)
+        episodes = new_episodes(plan)
+        shares = [episodes[worker :: self._n_workers] for worker in range(min(self._n_workers, len(episodes)))]
+        try:
+            played = self._ray.get([self._task.remote(self._reference, plan, share, limits) for share in shares])
+        except self._ray.exceptions.RayTaskError as error:
+            raise error.cause from error
+        return collect(plan, sorted((episode for share in played for episode in share), key=lambda episode: episode.index))

@@ -1,0 +1,57 @@
+"""The settings that all four algorithms share: their defaults, and the checks between them."""
+
+from functools import partial
+from typing import Any
+
+from sb3_pes import checks
+from sb3_pes.exploration import BASELINES, EXPLORATIONS
+from sb3_pes.sim.choice import BACKENDS
+
+DEFAULT_SIGMA = {"action": 0.3, "parameter": 0.05}
+DEFAULT_FIRST_SIGMA = {"action": 1.0, "parameter": 0.2}
+
+_CHECKS: dict[str, Any] = {
+    "exploration": partial(checks.one_of, choices=EXPLORATIONS),
+    "backend": partial(checks.one_of, choices=BACKENDS),
+    "baseline": partial(checks.one_of, choices=("auto", *BASELINES)),
+    "n_episodes": checks.count,
+    "gamma": checks.fraction,
+    "max_iterations": partial(checks.optional, checks.count),
+    "mirrored": partial(checks.optional, checks.flag),
+    "natural_gradient": checks.flag,
+    "rank_returns": checks.flag,
+    "elite_fraction": checks.fraction,
+    "survival_bonus": checks.number,
+    "compile_contacts": checks.flag,
+    "ray_workers": partial(checks.count, minimum=0),
+    "max_episode_length": checks.count,
+    "max_batch_mb": checks.positive,
+    "seed": partial(checks.optional, partial(checks.count, minimum=0)),
+}
+
+
+def resolve(model: Any) -> None:
+    """Check the model's settings and fill in the automatic ones. Runs after `load` too, which skips the constructor."""
+    for name, check in _CHECKS.items():
+        setattr(model, name, check(name, getattr(model, name)))
+    on_parameters = model.exploration == "parameter"
+    if model.baseline == "auto":
+        model.baseline = "leave_one_out" if on_parameters else "fitted"
+    if model.mirrored is None:
+        model.mirrored = on_parameters
+    if model.learning_rate is None:
+        model.learning_rate = 0.2 if model.natural_gradient else 0.01
+    if callable(model.learning_rate):
+        checks.non_negative("learning_rate(1.0)", model.learning_rate(1.0))
+    else:
+        model.learning_rate = checks.non_negative("learning_rate", model.learning_rate)
+
+    if model.baseline and model.n_episodes < 2:
+        raise ValueError(f"baseline={model.baseline!r} needs two episodes or more, got n_episodes={model.n_episodes}")
+    if model.baseline == "fitted" and on_parameters:
+        raise ValueError("baseline='fitted' needs exploration='action'; use 'leave_one_out' with parameter noise")
+    for name, neutral in (("rank_returns", False), ("elite_fraction", 1)):
+        if getattr(model, name) != neutral and not on_parameters:
+            raise ValueError(f"{name}={getattr(model, name)!r} needs exploration='parameter'")
+    if model.ray_workers and model.backend not in ("auto", "env"):
+        raise ValueError(f"ray_workers={model.ray_workers} steps real envs, so it can't use backend={model.backend!r}")
