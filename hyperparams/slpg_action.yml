@@ -1,0 +1,3 @@
+default:
+  policy: LinearPolicy
+  n_timesteps: 1_000_000

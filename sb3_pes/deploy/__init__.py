@@ -1,0 +1,1 @@
+"""The noise-free controller: measuring it, and taking it out of Python."""

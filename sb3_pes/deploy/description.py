@@ -1,0 +1,93 @@
+"""A controller as plain data. This is the .json export, and what the other formats are written from."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_pes.base import EpisodicPolicyGradient
+from sb3_pes.controller import DenseNetwork
+from sb3_pes.deploy.pipeline import deployed_controller
+from sb3_pes.policies import DeterministicPolicy
+from sb3_pes.spaces import flatten
+
+FORMULA = (
+    "x = clip((observation - mean) * scale, -limit, limit); for each layer: x = activation(weight @ x + bias); "
+    "action = clip(x, low, high) for a box, or start + argmax(x) for a discrete action. "
+    "A bound of the largest float32 means no bound."
+)
+# Finite, because neither JSON nor every C library has an infinity.
+_UNBOUNDED = float(np.finfo(np.float32).max)
+_N_TESTS = 5
+
+
+def _bound(values: np.ndarray) -> list[float]:
+    return np.clip(values, -_UNBOUNDED, _UNBOUNDED).tolist()
+
+
+def _layout(space: Any, name: str = "observation") -> list[dict[str, Any]]:
+    if isinstance(space, spaces.Dict):
+        return [entry for key, part in space.items() for entry in _layout(part, key)]
+    one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    return [{"name": name, "size": int(spaces.flatdim(space)), "one_hot": one_hot}]
+
+
+def _test_observations(space: Any, mean: np.ndarray, scale: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Typical observations, then wider ones that reach the clipping."""
+    if any(part["one_hot"] for part in _layout(space)):
+        space = copy.deepcopy(space)
+        space.seed(0)
+        return np.concatenate([flatten(space, space.sample()) for _ in range(_N_TESTS)])
+    spread = np.geomspace(0.03, 3, _N_TESTS)[:, None]
+    # Rounded to float32, so that a controller of either precision gets the very same input.
+    return (mean + spread * rng.standard_normal((_N_TESTS, len(mean))) / scale).astype(np.float32).astype(np.float64)
+
+
+def describe(model: EpisodicPolicyGradient) -> dict[str, Any]:
+    """Raises ValueError if the data could not reproduce the model's actions."""
+    if wrappers := model.env_record["wrappers"]:
+        raise ValueError(f"Can't export: the model was trained behind {', '.join(wrappers)}, whose effect can't be included")
+    controller, theta, space = deployed_controller(model), model.policy.parameters_to_vector(), model.action_space
+    if not isinstance(controller.network, DenseNetwork) or type(model.policy).predict is not DeterministicPolicy.predict:
+        raise ValueError(
+            f"Can't export {type(model.policy).__name__}: only Linear layers with Tanh or ReLU between them can be written. "
+            "For a custom network, pass model.policy to torch.onnx.export."
+        )
+    size = model.policy.n_inputs
+    mean, scale, limit = controller.normalizer or (np.zeros(size), np.ones(size), np.full(size, np.inf))
+    observations = _test_observations(model.observation_space, mean, scale, np.random.default_rng(0))
+    outputs = controller.network.bind(theta)(controller.inputs(observations))
+    action: dict[str, Any]
+    if isinstance(space, spaces.Discrete):
+        action, actions = {"type": "discrete", "size": int(space.n), "start": int(space.start)}, controller.actions(outputs)
+    else:
+        low, high = map(_bound, controller.actions.bounds)
+        action = {"type": "box", "size": len(low), "shape": list(space.shape or ()), "low": low, "high": high}
+        actions = controller.actions.bounded(outputs)
+    return {
+        "format_version": 1,
+        "env": model.env_record["id"],
+        "control_period": model.env_record["control_period"],
+        "formula": FORMULA,
+        "observation": {
+            "size": size,
+            "layout": _layout(model.observation_space),
+            "mean": mean.tolist(),
+            "scale": scale.tolist(),
+            "limit": _bound(limit),
+        },
+        "layers": [
+            {
+                "weight": weight.tolist(),
+                "bias": (np.zeros(len(weight)) if bias is None else bias).tolist(),
+                "activation": activation,
+            }
+            for weight, bias, activation in controller.network.unpack(theta)
+        ],
+        "action": action,
+        "tests": [
+            {"observation": each, "action": result}
+            for each, result in zip(observations.tolist(), actions.tolist(), strict=True)
+        ],
+    }

@@ -1,0 +1,33 @@
+"""Writing a controller to a file."""
+
+import json
+from pathlib import Path
+
+from sb3_pes import checks
+from sb3_pes.base import EpisodicPolicyGradient
+from sb3_pes.deploy.description import describe
+from sb3_pes.deploy.to_c import to_c
+from sb3_pes.deploy.to_onnx import to_onnx
+from sb3_pes.files import replacing
+
+PRECISIONS = ("float", "double")
+
+
+def export(model: EpisodicPolicyGradient, path: str | Path, precision: str = "float", name: str | None = None) -> None:
+    """Write the noise-free controller, from raw observation to clipped action, as .onnx, .h or .json.
+
+    Raises ValueError, and writes nothing, if the file could not be faithful.
+
+    :param precision: "float" or "double", for .onnx and .h
+    :param name: the prefix of the header's identifiers; by default the file's name
+    """
+    if not isinstance(model, EpisodicPolicyGradient):
+        raise TypeError(f"model must be a PES, SLPG, GPOMDP or PGPE, got {type(model).__name__}")
+    path, precision = Path(path), checks.one_of("precision", precision, PRECISIONS)
+    suffix, description = checks.one_of("The file's suffix", path.suffix.lower(), (".onnx", ".h", ".json")), describe(model)
+    if suffix == ".json":
+        content = json.dumps(description, indent=1, allow_nan=False).encode()
+    else:
+        content = to_onnx(description, precision) if suffix == ".onnx" else to_c(description, precision, name or path.stem)
+    with replacing(path) as file:
+        file.write(content)

@@ -1,0 +1,54 @@
+"""A controller description as an ONNX graph."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+
+def to_onnx(description: dict[str, Any], precision: str) -> bytes:
+    from onnx import TensorProto, checker, helper, numpy_helper  # slow to import, and training never needs it
+
+    dtype, element = (np.float32, TensorProto.FLOAT) if precision == "float" else (np.float64, TensorProto.DOUBLE)
+    nodes, constants, last = [], [], "observation"
+
+    def apply(operator: str, *operands: np.ndarray, **attributes: int) -> None:
+        nonlocal last
+        names = [f"{operator}_{len(nodes)}_{index}" for index in range(len(operands))]
+        constants.extend(map(numpy_helper.from_array, operands, names))
+        nodes.append(helper.make_node(operator, [last, *names], [last := f"{operator}_{len(nodes)}"], **attributes))
+
+    observation, action = description["observation"], description["action"]
+    apply("Sub", np.array(observation["mean"], dtype))
+    apply("Mul", np.array(observation["scale"], dtype))
+    apply("Max", -np.array(observation["limit"], dtype))
+    apply("Min", np.array(observation["limit"], dtype))
+    for layer in description["layers"]:
+        apply("MatMul", np.array(layer["weight"], dtype).T)
+        apply("Add", np.array(layer["bias"], dtype))
+        if layer["activation"] != "identity":
+            apply(layer["activation"].capitalize())
+    if action["type"] == "discrete":
+        apply("ArgMax", axis=1, keepdims=0)
+        apply("Add", np.array(action["start"], np.int64))
+        output = helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])
+    else:
+        apply("Max", np.array(action["low"], dtype))
+        apply("Min", np.array(action["high"], dtype))
+        apply("Reshape", np.array([-1, *action["shape"]], np.int64))
+        output = helper.make_tensor_value_info("action", element, ["batch", *action["shape"]])
+    nodes[-1].output[0] = "action"
+
+    inputs = [helper.make_tensor_value_info("observation", element, ["batch", observation["size"]])]
+    graph = helper.make_graph(nodes, "controller", inputs, [output], constants)
+    # Old enough for embedded runtimes.
+    model = helper.make_model(graph, producer_name="sb3_pes", opset_imports=[helper.make_opsetid("", 14)], ir_version=7)
+    metadata = {key: description[key] for key in ("env", "control_period", "tests")}
+    metadata |= {
+        "observation_layout": observation["layout"],
+        "observation_size": observation["size"],
+        "action_size": action["size"],
+    }
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
+    checker.check_model(model)
+    return model.SerializeToString()

@@ -1,0 +1,1 @@
+"""Many zoo runs at once, and the tables and figures made from them."""

@@ -1,0 +1,68 @@
+"""J and σ by iteration: the mean over seeds with its 95% interval. Dashes and markers carry what colour does."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from sb3_pes.deploy.evaluation import half_width
+from sb3_pes.study.grid import Run
+from sb3_pes.study.worker import CURVE_FILE
+
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = "os^DvPX*<"
+_MAX_POINTS = 250
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {
+        "color": _COLOURS[index % len(_COLOURS)],
+        "linestyle": _DASHES[index % len(_DASHES)],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "markevery": (0.02 * (index % 7), 0.15),
+        "markersize": 5,
+        "linewidth": 1.3,
+    }
+
+
+def mean_curves(curves: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Mean, std and count over the runs that reach each iteration. Long runs are averaged in windows first."""
+    window = 1 + max(map(len, curves)) // _MAX_POINTS
+    windows = [curve.groupby((curve["iteration"] - 1) // window)[["iteration", "J", "sigma"]].mean() for curve in curves]
+    return pd.concat(windows).groupby(level=0).agg(["mean", "std", "count"])
+
+
+def write_figure(panels: Mapping[str, Sequence[Run]], root: Path, path: Path) -> None:
+    """One column per panel, with a line for each of its configurations."""
+    figure = Figure(figsize=(6.2 * len(panels), 7), layout="constrained")
+    for (title, runs), column in zip(
+        panels.items(), figure.subplots(2, len(panels), sharex="col", squeeze=False).T, strict=True
+    ):
+        lines, names = [], []
+        for index, (name, seeds) in enumerate(itertools.groupby(runs, lambda run: run.configuration.name)):
+            curves, style = mean_curves([pd.read_csv(run.folder(root) / CURVE_FILE) for run in seeds]), line_style(index)
+            for axes, key in zip(column, ("J", "sigma"), strict=True):
+                x, mean, half = (
+                    curves["iteration", "mean"],
+                    curves[key, "mean"],
+                    half_width(curves[key, "std"], curves[key, "count"]),
+                )
+                [line] = axes.plot(x, mean, **style)
+                low = np.maximum(mean - half, mean / 10) if key == "sigma" else mean - half
+                axes.fill_between(x, low, mean + half, color=style["color"], alpha=0.15, linewidth=0)
+                axes.grid(alpha=0.3)
+            lines.append(line)
+            names.append(name.replace("$", r"\$"))
+        column[0].set(title=title, ylabel="J (mean return with noise)")
+        if (column[0].dataLim.y1 < 0) and column[0].dataLim.y0 < 20 * column[0].dataLim.y1:
+            column[0].set_yscale("symlog")  # costs that span orders of magnitude
+        column[1].set(xlabel="iteration", ylabel="σ", yscale="log")
+        column[1].legend(
+            lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, fontsize="small", handlelength=4
+        )
+    figure.savefig(path, dpi=90)

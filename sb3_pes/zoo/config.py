@@ -1,0 +1,54 @@
+"""Finding hyperparameter files, and reading their values as people type them."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries hyperparams/ inside the package; a checkout has it alongside.
+_ROOT = _PACKAGE if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent
+
+_SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+
+
+def packaged(name: str) -> Path:
+    return _ROOT / "hyperparams" / name
+
+
+def default_config(algo: str, overrides: dict[str, Any] | None) -> Path:
+    suffix = "_action" if algo in ("pes", "slpg") and (overrides or {}).get("exploration") == "action" else ""
+    return packaged(f"{algo}{suffix}.yml")
+
+
+def find_config(path: str | Path) -> Path:
+    """`path`, or else the shipped file of that name, so that hyperparams/paper/… works from any folder."""
+    return _ROOT / path if not Path(path).exists() and (_ROOT / path).is_file() else Path(path)
+
+
+def as_meant(value: Any) -> Any:
+    """YAML reads `1e-3`, `2e6` and `None` as text."""
+    if isinstance(value, dict):
+        return {key: as_meant(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [as_meant(each) for each in value]
+    if isinstance(value, str) and _SCIENTIFIC.fullmatch(value):
+        return int(number) if (number := float(value)).is_integer() else number
+    return None if isinstance(value, str) and value == "None" else value
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        content = as_meant(yaml.safe_load(file))
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} must hold a YAML mapping, got {content!r}")
+    return content
+
+
+def check_entries(path: Path) -> None:
+    for env_id, entry in read_mapping(path).items():
+        if not isinstance(entry, dict):
+            raise ValueError(
+                f"In {path}, {env_id!r} must be an env id or 'default', with settings indented below it; got {entry!r}"
+            )
