@@ -74,7 +74,7 @@ class PES(_GivenSigma):
     """Phased exploration: GPOMDP or PGPE at σ_p = sigma_max · (p + 1)^−sigma_exponent in phase p, then at the last σ.
 
     :param exploration: "action" or "parameter"
-    :param sigma_max: σ in the first phase; by default 1 for action noise and 0.2 for parameter noise
+    :param sigma_max: σ in the first phase; by default 1 for action noise and 0.3 for parameter noise
     :param sigma_exponent: y
     :param n_phases: P; 10 unless another setting implies it
     :param sigma_final: instead of `n_phases`: use the fewest phases that reach this σ or less

@@ -67,9 +67,10 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
     :param n_episodes: N, the episodes per iteration
     :param gamma: the discount
     :param max_iterations: `learn` stops once the model has made this many updates in all
-    :param baseline: None (the paper's), "leave_one_out", "fitted" (on state and time, for action noise), or "auto"
+    :param baseline: None (the paper's), "leave_one_out", or "fitted" (on state and time, for action noise)
     :param mirrored: play pairs with opposite noise from one reset; on by default for parameter noise
     :param natural_gradient: step a fixed distance along the natural gradient, instead of giving Adam the gradient
+    :param fisher_damping: added to the Fisher matrix of action noise, relative to its diagonal
     :param rank_returns: replace returns with their ranks (parameter noise)
     :param elite_fraction: update θ from only this best share of the episodes or pairs (parameter noise)
     :param survival_bonus: taken off every reward in the update, though not in the logs
@@ -96,12 +97,13 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         learning_rate: float | Schedule | None = None,
         *,
         exploration: str,
-        n_episodes: int = 32,
+        n_episodes: int = 16,
         gamma: float = 1.0,
         max_iterations: int | None = None,
-        baseline: str | None = "auto",
+        baseline: str | None = "leave_one_out",
         mirrored: bool | None = None,
         natural_gradient: bool = True,
+        fisher_damping: float = 1.0,
         rank_returns: bool = False,
         elite_fraction: float = 1.0,
         survival_bonus: float = 0.0,
@@ -137,6 +139,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         self.baseline = baseline
         self.mirrored = mirrored
         self.natural_gradient = natural_gradient
+        self.fisher_damping = fisher_damping
         self.rank_returns = rank_returns
         self.elite_fraction = elite_fraction
         self.survival_bonus = survival_bonus
@@ -299,7 +302,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
     def _estimate(self, player: Player) -> tuple[Plan, Batch, Estimate]:
         explorer, sigma = self.explorer(), np.broadcast_to(self.sigma, self.noise_size)
         # A function of the seed and the iteration alone, so there is no generator state to lose or to save.
-        rng = np.random.Generator(np.random.SFC64([self._noise_seed, self.iteration]))  # type: ignore[list-item]
+        rng = np.random.Generator(np.random.SFC64([self._noise_seed, self.iteration]))  # type: ignore[arg-type]
         plan = explorer.plan(
             player.adapt(self.policy.controller()), self.policy.parameters_to_vector(), sigma, rng, self.iteration
         )
@@ -327,8 +330,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         self.logger.record("train/sigma", float(np.mean(self.sigma)))
         with _uninterrupted():
             self._step(estimate, learning_rate)
-            if self.policy.statistics is not None:
-                self.policy.statistics.update(batch.observations)
+            self.policy.update_statistics(batch.observations)
             player.record(plan, batch)
             self.iteration += 1
             self._n_updates += 1
@@ -363,7 +365,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         by_iterations = self.iteration / self.max_iterations if self.max_iterations else 0.0
         return min(1.0, max(self.num_timesteps / self._total_timesteps if self._total_timesteps else 1.0, by_iterations))
 
-    def learn(  # type: ignore[override]
+    def learn(
         self,
         total_timesteps: int,
         callback: MaybeCallback = None,

@@ -111,7 +111,7 @@ class SigmaScheduleCallback(BaseCallback):
             skipped_the_end = self.phase < self.schedule.n_phases - 1
             if skipped_the_end or self.model.sigma_schedule_position < self.schedule.n_phases:
                 self._warn(
-                    f"after {self._iterations} iterations, training ended in phase {self.phase + 1} of {self.schedule.n_phases} "
+                    f"after {self._iterations} iterations, it ended in phase {self.phase + 1} of {self.schedule.n_phases} "
                     f"at σ = {self.sigma:.3g}. Raise total_timesteps, or use fewer phases or episodes"
                 )
 

@@ -95,9 +95,9 @@ def log_sigma_gradient(noise: np.ndarray, advantages: np.ndarray) -> np.ndarray:
     return advantages @ (noise * noise) - advantages.sum()
 
 
-def linear_natural_gradient(gradient: np.ndarray, second_moment: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+def linear_natural_gradient(gradient: np.ndarray, second_moment: np.ndarray, sigma: np.ndarray, damping: float) -> np.ndarray:
     """F⁻¹g for a Gaussian around Ws: row a of W has Fisher matrix E[ssᵀ] / σ_a². `gradient` is shaped as W."""
-    return np.square(sigma)[:, None] * _regularised_solve(second_moment, gradient.T, 1e-3).T
+    return np.square(sigma)[:, None] * _regularised_solve(second_moment, gradient.T, damping).T
 
 
 def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], rhs: np.ndarray, iterations: int = 10) -> np.ndarray:

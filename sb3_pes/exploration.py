@@ -16,7 +16,6 @@ BASELINES = (None, "leave_one_out", "fitted")
 
 _BACKWARD_CHUNK = 4096
 _FISHER_SAMPLES = 512
-_FISHER_DAMPING = 1e-2
 
 
 class Estimate(NamedTuple):
@@ -36,6 +35,7 @@ class Exploration:
     rank_returns: bool
     elite_fraction: float
     natural_gradient: bool
+    fisher_damping: float
     survival_bonus: float
 
     @property
@@ -126,7 +126,7 @@ class ActionExploration(Exploration):
         if not self.natural_gradient:
             return as_theta(gradient), None
         return as_theta(gradient), as_theta(
-            estimators.linear_natural_gradient(gradient, inputs.T @ inputs / len(inputs), sigma)
+            estimators.linear_natural_gradient(gradient, inputs.T @ inputs / len(inputs), sigma, self.fisher_damping)
         )
 
     @th.enable_grad()
@@ -158,6 +158,8 @@ class ActionExploration(Exploration):
 
         def damped_fisher(vector: np.ndarray) -> np.ndarray:
             [pushed] = th.autograd.grad(pulled, probe, tensor(vector), retain_graph=True)
-            return pull_back(outputs, pushed / len(outputs)).numpy(force=True) + _FISHER_DAMPING / np.mean(sigma**2) * vector
+            return (
+                pull_back(outputs, pushed / len(outputs)).numpy(force=True) + self.fisher_damping / np.mean(sigma**2) * vector
+            )
 
         return gradient, estimators.conjugate_gradient(damped_fisher, gradient)

@@ -27,7 +27,7 @@ def _log_std(policy: Any) -> Iterator[Callable[[float], Any]]:
 
 def _action_noise(model: TD3) -> Callable[[float], None]:
     if model.action_noise is None:
-        zeros = np.zeros(model.action_space.shape)  # type: ignore[arg-type]
+        zeros = np.zeros(model.action_space.shape or ())
         single = NormalActionNoise(zeros, zeros)
         model.action_noise = VectorizedActionNoise(single, model.n_envs) if model.n_envs > 1 else single
     noise = model.action_noise

@@ -10,8 +10,6 @@ from torch import nn
 
 from sb3_pes.controller import Normalizer
 
-_LIMIT = 10.0
-
 
 class Moments(NamedTuple):
     mean: np.ndarray
@@ -45,9 +43,16 @@ class ObservationStatistics(nn.Module):
 
 
 def standardizer(moments: Moments) -> Normalizer:
-    """A feature that has never varied passes through unchanged, so a constant input still acts as a bias."""
+    """Unit root mean square, about a centre that stays at zero until the mean is a standard deviation away.
+
+    Zero is where a regulator settles: centring on the mean would move its set point along with its drift.
+    A feature that has never varied passes through unchanged, so a constant input still acts as a bias.
+    """
     varies = moments.var > 1e-12 * np.square(moments.mean) + 1e-24
-    return Normalizer(moments.mean * varies, 1 / np.sqrt(np.where(varies, moments.var, 1.0)), np.where(varies, _LIMIT, np.inf))
+    spread = np.sqrt(moments.var)
+    offset = np.minimum(np.maximum(moments.mean, -spread), spread)
+    scale = 1 / np.sqrt(np.where(varies, moments.var + offset * offset, 1.0))
+    return Normalizer((moments.mean - offset) * varies, scale, np.full_like(scale, np.inf))
 
 
 def vec_normalizer(env: VecNormalize) -> Normalizer:

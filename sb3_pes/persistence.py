@@ -59,7 +59,7 @@ class PersistentAlgorithm(BaseAlgorithm):
         return names - {"self", "kwargs", "policy", "env", "_init_setup_model"}
 
     @classmethod
-    def load(  # type: ignore[override]
+    def load(
         cls,
         path: str | Path | io.BufferedIOBase,
         env: Any = None,

@@ -15,7 +15,7 @@ from torch import nn
 
 from sb3_pes import checks
 from sb3_pes.controller import ActionMap, Controller, DenseNetwork, TorchNetwork
-from sb3_pes.normalization import ObservationStatistics
+from sb3_pes.normalization import Moments, ObservationStatistics
 from sb3_pes.spaces import flatten, n_outputs
 
 
@@ -50,7 +50,7 @@ class DeterministicPolicy(BasePolicy):
         sigma: Any = 1.0,
     ) -> None:
         optimizer_class = _class_in(th.optim, th.optim.Optimizer, "optimizer_class", optimizer_class)
-        super().__init__(observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs)  # type: ignore[arg-type]
+        super().__init__(observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs)
         for method in ("forward", "_predict"):
             if getattr(type(self), method) is not getattr(DeterministicPolicy, method):
                 raise TypeError(
@@ -106,6 +106,21 @@ class DeterministicPolicy(BasePolicy):
         """The policy as it is now, in NumPy."""
         normalizer = None if self.statistics is None else self.statistics.normalizer()
         return Controller(self.observation_space, normalizer, self._evaluator, self._actions)
+
+    def update_statistics(self, observations: Moments) -> None:
+        """Take in a batch's observations. Dense networks keep their gains on the raw observation."""
+        if self.statistics is None:
+            return
+        before, is_first = self.statistics.normalizer(), self.statistics.seen().n == 0
+        self.statistics.update(observations)
+        if isinstance(self._evaluator, DenseNetwork) and not is_first:
+            # Otherwise a controller that calms its system would see its own gains grow without bound.
+            theta, after = self.parameters_to_vector(), self.statistics.normalizer()
+            weight, bias, _ = self._evaluator.unpack(theta)[0]
+            if bias is not None:
+                bias += weight @ ((after.mean - before.mean) * before.scale)
+            weight *= before.scale / after.scale
+            self.load_from_vector(theta)
 
     def seed_noise(self, seed: Any) -> None:
         """Seed the noise of stochastic predictions, which is apart from training's."""

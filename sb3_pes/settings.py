@@ -7,18 +7,19 @@ from sb3_pes import checks
 from sb3_pes.exploration import BASELINES, EXPLORATIONS
 from sb3_pes.sim.choice import BACKENDS
 
-DEFAULT_SIGMA = {"action": 0.3, "parameter": 0.05}
-DEFAULT_FIRST_SIGMA = {"action": 1.0, "parameter": 0.2}
+DEFAULT_SIGMA = {"action": 0.5, "parameter": 0.1}
+DEFAULT_FIRST_SIGMA = {"action": 1.0, "parameter": 0.3}
 
 _CHECKS: dict[str, Any] = {
     "exploration": partial(checks.one_of, choices=EXPLORATIONS),
     "backend": partial(checks.one_of, choices=BACKENDS),
-    "baseline": partial(checks.one_of, choices=("auto", *BASELINES)),
+    "baseline": partial(checks.one_of, choices=BASELINES),
     "n_episodes": checks.count,
     "gamma": checks.fraction,
     "max_iterations": partial(checks.optional, checks.count),
     "mirrored": partial(checks.optional, checks.flag),
     "natural_gradient": checks.flag,
+    "fisher_damping": checks.positive,
     "rank_returns": checks.flag,
     "elite_fraction": checks.fraction,
     "survival_bonus": checks.number,
@@ -35,8 +36,6 @@ def resolve(model: Any) -> None:
     for name, check in _CHECKS.items():
         setattr(model, name, check(name, getattr(model, name)))
     on_parameters = model.exploration == "parameter"
-    if model.baseline == "auto":
-        model.baseline = "leave_one_out" if on_parameters else "fitted"
     if model.mirrored is None:
         model.mirrored = on_parameters
     if model.learning_rate is None:

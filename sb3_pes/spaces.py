@@ -13,7 +13,7 @@ def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) ->
     parts = observation_space.values() if isinstance(observation_space, spaces.Dict) else [observation_space]
     if not all(isinstance(part, _OBSERVATION_SPACES) for part in parts):
         raise ValueError(
-            f"The observation space must be Box, Discrete, MultiDiscrete, MultiBinary or a Dict of them, got {observation_space}"
+            f"Observations must be Box, Discrete, MultiDiscrete, MultiBinary or a Dict of them, got {observation_space}"
         )
     if not isinstance(action_space, spaces.Box | spaces.Discrete):
         raise ValueError(f"The action space must be Box or Discrete, got {action_space}")

@@ -101,12 +101,14 @@ def evaluate_deployment(
     if isinstance(space, spaces.Box):
 
         def count_saturated(actions: np.ndarray) -> None:
-            counts[:] += np.count_nonzero((actions <= space.low) | (actions >= space.high)), actions.size
+            counts[:] += np.array([np.count_nonzero((actions <= space.low) | (actions >= space.high)), actions.size])
 
         clean = replace(clean, watch_actions=count_saturated)
     deterministic, stochastic = player.play(clean).returns, player.play(noisy).returns
     return DeploymentReport(
-        *map(Interval.of, (deterministic, stochastic, deterministic - stochastic)),  # type: ignore[call-arg]
+        deterministic_return=Interval.of(deterministic),
+        stochastic_return=Interval.of(stochastic),
+        gap=Interval.of(deterministic - stochastic),
         worst_return=float(deterministic.min()),
         saturated_share=float(counts[0] / counts[1]) if counts[1] else None,
         sigma=float(np.mean(model.sigma)),

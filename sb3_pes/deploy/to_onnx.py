@@ -9,10 +9,13 @@ import numpy as np
 def to_onnx(description: dict[str, Any], precision: str) -> bytes:
     from onnx import TensorProto, checker, helper, numpy_helper  # slow to import, and training never needs it
 
+    dtype: Any
     dtype, element = (np.float32, TensorProto.FLOAT) if precision == "float" else (np.float64, TensorProto.DOUBLE)
-    nodes, constants, last = [], [], "observation"
+    nodes: list[Any] = []
+    constants: list[Any] = []
+    last = "observation"
 
-    def apply(operator: str, *operands: np.ndarray, **attributes: int) -> None:
+    def apply(operator: str, *operands: np.ndarray, **attributes: Any) -> None:
         nonlocal last
         names = [f"{operator}_{len(nodes)}_{index}" for index in range(len(operands))]
         constants.extend(map(numpy_helper.from_array, operands, names))

@@ -47,11 +47,13 @@ class SimulatedEpisodes:
 
     def __init__(self, simulation: Simulation, plan: Plan, max_steps: int) -> None:
         self._simulation, self._max_steps = simulation, max_steps
-        n, n_inputs, n_outputs = *simulation.arrays["obs"].shape, simulation.arrays["ctrl"].shape[1]
+        (n, n_inputs), n_outputs = simulation.arrays["obs"].shape, simulation.arrays["ctrl"].shape[1]
         noisy, shared_theta = plan.action_sigma is not None, plan.theta.ndim == 1
         self._settings = {name: np.zeros(n_inputs) for name in Normalizer._fields}
         self._settings |= {"sigma": np.zeros(n_outputs), "gamma": np.zeros(()), "theta": np.zeros(plan.theta.shape)}
-        self._totals = {name: np.zeros(n) for name in ("return", "discounted_return", "length", "discount", "going")}
+        self._totals: dict[str, np.ndarray] = {
+            name: np.zeros(n) for name in ("return", "discounted_return", "length", "discount", "going")
+        }
         self._totals |= {name: np.zeros((n, n_inputs)) for name in ("obs_sum", "obs_squares")}
         # Untouched pages cost nothing, so a generous `max_steps` is free.
         self._steps = Steps(*(np.zeros((max_steps * noisy, n, *size)) for size in ((n_inputs,), (n_outputs,), ())))

@@ -78,7 +78,7 @@ class EnvStack:
         monitors = [monitor for env in self.envs for monitor in self._monitors(env)]
         saved = []
         for monitor in monitors:
-            fresh = blank | {name: [] for name in ("episode_returns", "episode_lengths", "episode_times")}
+            fresh: dict[str, Any] = blank | {name: [] for name in ("episode_returns", "episode_lengths", "episode_times")}
             saved.append({name: getattr(monitor, name) for name in fresh})
             vars(monitor).update(fresh)
         try:

@@ -79,13 +79,13 @@ def self_check(blueprint: Blueprint, backend: str, compile_contacts: bool) -> No
             simulation.ids, *(np.array([getattr(twin.data, name) for twin in twins]) for name in ("qpos", "qvel"))
         )
 
-    observations = [twin.reset()[0] for twin in twins]
+    first_observations = [twin.reset()[0] for twin in twins]
     copy_states()
-    _compare("first observation", arrays["obs"], observations)
+    _compare("first observation", arrays["obs"], first_observations)
     if backend == "compiled":
         _place_at_limits(twins[0], rng)
         copy_states()
-    low, high = (np.clip(bound, -10, 10) for bound in (envs[0].action_space.low, envs[0].action_space.high))  # type: ignore[attr-defined]
+    low, high = (np.clip(bound, -10, 10) for bound in (envs[0].action_space.low, envs[0].action_space.high))
     for _ in range(_STEPS):
         actions = 1.2 * rng.uniform(low, high, arrays["ctrl"].shape)
         observations, rewards, terminations, truncations, _ = zip(*map(type(twins[0]).step, twins, actions), strict=True)

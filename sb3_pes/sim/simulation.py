@@ -28,7 +28,9 @@ class Blueprint:
 
     def __init__(self, envs: Sequence[Any]) -> None:
         for env in envs:
-            self._check_replaceable(env, type(envs[0]))
+            self._check_replaceable(env)
+        if len({type(env) for env in envs}) > 1:
+            raise BackendError("the envs are of different classes")
         self.envs: Sequence[MujocoEnv] = envs
         self.task_class = TASKS[type(envs[0])]
         self.reads = TaskReads(self.task_class, envs[0])
@@ -40,11 +42,9 @@ class Blueprint:
         self.models = [copy.copy(env.model) for env in self.distinct_envs]
 
     @staticmethod
-    def _check_replaceable(env: Any, expected: type) -> None:
+    def _check_replaceable(env: Any) -> None:
         if type(env) not in TASKS:
             raise BackendError(f"{type(env).__module__}.{type(env).__name__} has no batched task")
-        if type(env) is not expected:
-            raise BackendError("the envs are of different classes")
         if replaced := [name for name in vars(env) if callable(getattr(type(env), name, None))]:
             raise BackendError(f"the env's {replaced[0]} method has been replaced")
         if not isinstance(env.observation_space, spaces.Box) or len(env.observation_space.shape) != 1:

@@ -65,7 +65,9 @@ def configure(
     entries = read_mapping(path)
     if env not in entries and "default" not in entries:
         raise ValueError(f"{path} has no entry for {env} and no default")
-    return Configuration(name, algo, env, entries.get(env, entries.get("default")) | (hyperparams or {}), list(gym_packages))
+    return Configuration(
+        name, algo, env, entries[env if env in entries else "default"] | (hyperparams or {}), list(gym_packages)
+    )
 
 
 def _only_keys(what: str, mapping: Any, required: set[str], optional: set[str]) -> None:

@@ -20,7 +20,7 @@ from sb3_pes.cluster import connect
 from sb3_pes.study.grid import Run
 from sb3_pes.study.worker import RESULT_FILE, execute
 
-Outcome = tuple[Run, bytes | None, str]
+Outcome = tuple[Run, tuple[bytes | None, str]]
 
 
 def _on_processes(runs: Sequence[Run], jobs: int) -> Iterator[Outcome]:
@@ -35,10 +35,10 @@ def _on_processes(runs: Sequence[Run], jobs: int) -> Iterator[Outcome]:
     def attempt(run: Run) -> Outcome:
         index = idle.get()
         try:
-            return run, *executors[index].submit(execute, run, threads).result()
+            return run, executors[index].submit(execute, run, threads).result()
         except BrokenProcessPool as error:
             executors[index] = ProcessPoolExecutor(1)
-            return run, None, f"{error}\nThe run's process died."
+            return run, (None, f"{error}\nThe run's process died.")
         finally:
             idle.put(index)
 
@@ -60,9 +60,9 @@ def _on_ray(runs: Sequence[Run], address: str) -> Iterator[Outcome]:
         [done], _ = ray.wait(list(pending))
         run = pending.pop(done)
         try:
-            yield run, *ray.get(done)
+            yield run, ray.get(done)
         except ray.exceptions.RayError as error:
-            yield run, None, str(error)
+            yield run, (None, str(error))
 
 
 def _is_finished(run: Run, root: Path) -> bool:
@@ -100,7 +100,7 @@ def run_study(runs: Sequence[Run], root: Path, jobs: int | None, ray_address: st
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), "remaining", TimeRemainingColumn()
     with contextlib.closing(outcomes), Progress(*columns, console=console, speed_estimate_period=3600) as progress:  # type: ignore[type-var]
         bar = progress.add_task("", total=sum(map(size, todo)))
-        for count, (run, archive, output) in enumerate(outcomes, start=1):
+        for count, (run, (archive, output)) in enumerate(outcomes, start=1):
             folder = run.folder(root)
             log = root / "failed" / f"{run.configuration.slug}_{folder.name}.txt"
             if archive is None:

@@ -18,5 +18,5 @@ def register() -> None:
     adapt_manager(exp_manager.ExperimentManager, ALGORITHMS)
     for name in ALGORITHMS:
         hyperparams_opt.HYPERPARAMS_SAMPLER[name] = sampler_for(name)  # type: ignore[assignment]
-        hyperparams_opt.HYPERPARAMS_CONVERTER[name] = convert_trial  # type: ignore[assignment]
+        hyperparams_opt.HYPERPARAMS_CONVERTER[name] = convert_trial
     ALGOS.update(ALGORITHMS)

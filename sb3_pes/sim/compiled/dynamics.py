@@ -68,7 +68,7 @@ class Instant:
             stretch = self.qpos[model.jnt_qposadr[joint]] - model.qpos_spring[model.jnt_qposadr[joint]]
             force[model.jnt_dofadr[joint]] -= stretch * model.jnt_stiffness[joint]
 
-        for body in np.flatnonzero(model.body_weldid):
+        for body in np.flatnonzero(model.body_weldid).tolist():
             frame, inertia = self._inertial_frames[body], model.body_inertia[body].astype(object)
             body_mass, to_local = float(model.body_mass[body]), frame.rotation.T
             spin, angular_jacobian = to_local @ frame.spin, to_local @ frame.angular_jacobian

@@ -15,9 +15,8 @@ from sb3_pes.sim.edits import array_fields, option_fields
 MAX_DOFS = 20
 MAX_GEOM_PAIRS = 32
 
-_SIZES = frozenset(
-    ["nB", "nC", "nD", "nJmom", "nM", "nactuator", "narena", "nbody", "nbuffer", "ncam", "nconmax", "nemax", "nexclude", "ngeom", "njmax", "njnt", "nkey", "nlight", "nmat", "nnames", "nnames_map", "noct", "nout", "npaths", "npolygonmax", "nq", "nsite", "ntree", "nu", "nv"]
-)
+_SIZES = """nB nC nD nJmom nM nactuator narena nbody nbuffer ncam nconmax nemax nexclude ngeom njmax njnt nkey nlight nmat
+    nnames nnames_map noct nout npaths npolygonmax nq nsite ntree nu nv"""
 _SIZE_PREFIXES = ("nbvh", "nhfield", "nmesh", "nnumeric", "nsensor", "nskin", "ntex", "ntuple", "nuser")
 
 # Per element: the fields that the dynamics read or that can't affect them. Others must hold their defaults.
@@ -31,9 +30,8 @@ _FIELDS = {
     "actuator": "acc0 ctrladr ctrllimited ctrlrange forcelimited forcerange gainprm gear group length0 lengthrange outadr "
     "trnid user",
 }
-_OPTIONS = frozenset(
-    ["density", "disableflags", "enableflags", "gravity", "integrator", "iterations", "jacobian", "magnetic", "solver", "timestep", "tolerance", "viscosity", "wind"]
-)
+_OPTIONS = """density disableflags enableflags gravity integrator iterations jacobian magnetic solver timestep tolerance
+    viscosity wind"""
 _HARMLESS_DISABLED = sum(
     int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}")) for name in ("CONTACT", "WARMSTART", "SENSOR", "MIDPHASE", "ISLAND")
 )
@@ -50,15 +48,15 @@ def _plain_model() -> mujoco.MjModel:
 def _unknown_features(model: mujoco.MjModel) -> Iterator[str]:
     plain = _plain_model()
     for name in dir(model):
-        if name.startswith("n") and name not in _SIZES and not name.startswith(_SIZE_PREFIXES):
-            if isinstance(size := getattr(model, name), int) and size != getattr(plain, name):
-                yield f"{name} = {size}"
+        is_unknown = name.startswith("n") and name not in _SIZES.split() and not name.startswith(_SIZE_PREFIXES)
+        if is_unknown and isinstance(size := getattr(model, name), int) and size != getattr(plain, name):
+            yield f"{name} = {size}"
     for name, array in array_fields(model).items():
         element, _, field = name.partition("_")
         if element in _FIELDS and field not in _FIELDS[element].split() and (array != getattr(plain, name)[-1]).any():
             yield name
     for name in option_fields():
-        if name not in _OPTIONS and np.any(getattr(model.opt, name) != getattr(plain.opt, name)):
+        if name not in _OPTIONS.split() and np.any(getattr(model.opt, name) != getattr(plain.opt, name)):
             yield f"option {name}"
     if model.opt.disableflags & ~_HARMLESS_DISABLED or model.opt.enableflags & ~int(mujoco.mjtEnableBit.mjENBL_ENERGY):
         yield "option flags"
