@@ -73,7 +73,7 @@ def fitted_advantages(values: np.ndarray, inputs: np.ndarray, alive: np.ndarray,
 
 def without_rounding_noise(advantages: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Zeros if all episodes did equally well. A scale-free step would otherwise follow the rounding errors."""
-    return advantages if np.abs(advantages).max() > 1e-12 * np.abs(values[0]).max() else np.zeros_like(advantages)
+    return np.zeros_like(advantages) if np.abs(advantages).max() <= 1e-12 * np.abs(values[0]).max() else advantages
 
 
 def centred_ranks(values: np.ndarray) -> np.ndarray:

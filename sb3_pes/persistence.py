@@ -75,4 +75,5 @@ class PersistentAlgorithm(BaseAlgorithm):
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
         env = None if env is None else maybe_make_env(env, verbose=0)
+        device = "cpu" if device == "auto" else device
         return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)

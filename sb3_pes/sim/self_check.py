@@ -9,6 +9,7 @@ from gymnasium.envs.mujoco import MujocoEnv
 
 from sb3_pes.errors import BackendError
 from sb3_pes.sim.edits import ModelSnapshot
+from sb3_pes.sim.engine import INSTABILITIES
 from sb3_pes.sim.simulation import Blueprint, Simulation
 
 _STEPS = 12
@@ -91,6 +92,8 @@ def self_check(blueprint: Blueprint, backend: str, compile_contacts: bool) -> No
         observations, rewards, terminations, truncations, _ = zip(*map(type(twins[0]).step, twins, actions), strict=True)
         if any(truncations):
             raise BackendError("the env truncates episodes by itself")
+        if any(twin.data.warning.number[INSTABILITIES].any() for twin in twins):
+            raise BackendError("the env's own simulation is unstable in a self-check")
         simulation.step(actions)
         _compare("observation", arrays["obs"], observations)
         _compare("reward", arrays["reward"], rewards)

@@ -72,7 +72,7 @@ class Simulation:
             else EnginePhysics(*arguments, th.get_num_threads())
         )
         self.ids = np.arange(n, dtype=np.int32)
-        self.arrays = {
+        self.arrays: dict[str, np.ndarray] = {
             **self.physics.arrays,
             **{f"before.{field}": np.zeros(self.physics.arrays[field].shape) for field in blueprint.reads.before},
             "obs": np.zeros((n, *env.observation_space.shape)),  # type: ignore[misc]

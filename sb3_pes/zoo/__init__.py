@@ -17,6 +17,6 @@ def register() -> None:
         return
     adapt_manager(exp_manager.ExperimentManager, ALGORITHMS)
     for name in ALGORITHMS:
-        hyperparams_opt.HYPERPARAMS_SAMPLER[name] = sampler_for(name)  # type: ignore[assignment]
+        hyperparams_opt.HYPERPARAMS_SAMPLER[name] = sampler_for(name)
         hyperparams_opt.HYPERPARAMS_CONVERTER[name] = convert_trial
     ALGOS.update(ALGORITHMS)

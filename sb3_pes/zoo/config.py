@@ -39,8 +39,11 @@ def as_meant(value: Any) -> Any:
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        content = as_meant(yaml.safe_load(file))
+    try:
+        with path.open(encoding="utf-8") as file:
+            content = as_meant(yaml.safe_load(file))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} must be saved as UTF-8 text") from error
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold a YAML mapping, got {content!r}")
     return content

@@ -6,9 +6,9 @@ from typing import Any
 _SIGMA = {"pes": "sigma_max", "slpg": "sigma_init", "gpomdp": "sigma", "pgpe": "sigma"}
 
 
-def convert_trial(sampled: dict[str, Any]) -> dict[str, Any]:
+def convert_trial(sampled_params: dict[str, Any]) -> dict[str, Any]:
     """A trial's parameters as constructor arguments."""
-    arguments = dict(sampled)
+    arguments = dict(sampled_params)
     arguments["n_episodes"] = 2 ** arguments.pop("n_episodes_pow")
     return arguments
 

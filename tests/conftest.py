@@ -1,0 +1,21 @@
+import os
+
+import pytest
+import torch as th
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "MPLBACKEND": "Agg"}
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_compile_cache(tmp_path_factory):
+    os.environ["SB3_PES_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder_and_one_thread(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    th.set_num_threads(1)

@@ -1,0 +1,82 @@
+"""`make_batched_env` against SB3's own VecEnv of Gymnasium envs."""
+
+import numpy as np
+import pytest
+from sb3_contrib import ARS
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
+from support import make
+
+from sb3_pes import BackendError, make_batched_env
+
+
+@pytest.mark.parametrize(
+    ("env_id", "backend"),
+    [
+        ("InvertedPendulum-v5", "compiled"),
+        ("Reacher-v5", "compiled"),
+        ("Hopper-v5", "mujoco"),
+        ("Pusher-v5", "mujoco"),
+        ("Ant-v5", "mujoco"),
+        ("Pendulum-v1", "env"),
+    ],
+)
+def test_it_steps_resets_and_seeds_like_a_dummy_vec_env(env_id, backend):
+    ours, theirs = (
+        make_batched_env(env_id, 3, seed=5, max_episode_steps=7),
+        make_vec_env(env_id, 3, 5, env_kwargs={"max_episode_steps": 7}),
+    )
+    assert isinstance(ours, VecEnv) and ours.active_backend == backend
+    np.testing.assert_allclose(ours.reset(), theirs.reset(), atol=1e-9)
+    rng, endings = np.random.default_rng(0), set()
+    for _ in range(40):
+        actions = rng.uniform(ours.action_space.low, ours.action_space.high, (3, *ours.action_space.shape))
+        (*our_arrays, our_infos), (*their_arrays, their_infos) = ours.step(actions), theirs.step(actions)
+        for our_array, their_array in zip(our_arrays, their_arrays, strict=True):
+            np.testing.assert_allclose(our_array, their_array, rtol=1e-5, atol=1e-5)
+        for our_info, their_info in zip(our_infos, their_infos, strict=True):
+            assert our_info["TimeLimit.truncated"] == their_info["TimeLimit.truncated"]
+            np.testing.assert_allclose(*(info.get("terminal_observation", 0) for info in (our_info, their_info)), atol=1e-5)
+            endings |= {our_info["TimeLimit.truncated"]} if "terminal_observation" in our_info else set()
+    assert endings == ({True, False} if env_id == "InvertedPendulum-v5" else {True})
+
+
+@pytest.mark.parametrize("backend", ["compiled", "mujoco"])
+def test_an_edit_in_mid_episode_takes_effect(backend):
+    ours, theirs = make_batched_env("Swimmer-v5", 1, backend, seed=0), make_vec_env("Swimmer-v5", 1, seed=0)
+    results = []
+    for venv in (ours, theirs):
+        venv.reset(), venv.step(np.ones((1, 2)))
+        venv.get_attr("model")[0].opt.viscosity = 30
+        results.append(np.append(*venv.step(np.ones((1, 2)))[:2]))
+    np.testing.assert_allclose(*results, atol=1e-6)
+
+
+def test_ars_trains_on_it_under_monitor_and_normalize():
+    venv = VecNormalize(
+        VecMonitor(make_batched_env("InvertedPendulum-v5", 1, seed=0, max_episode_steps=100)), norm_reward=False
+    )
+    assert evaluate_policy(ARS("LinearPolicy", venv, n_delta=4, seed=0).learn(12_000), venv, 3)[0] > 60
+
+
+def test_our_algorithms_see_through_it():
+    venv = VecMonitor(make_batched_env("Reacher-v5", 3, "mujoco"))
+    assert make("pgpe", venv).learn(1).active_backend == "mujoco" and venv.episode_count == 4
+
+
+def test_it_renders_the_chosen_simulation(monkeypatch):
+    venv = make_batched_env("InvertedPendulum-v5", 3, seed=0, render_mode="rgb_array")
+    env, observations = venv.template.unwrapped, venv.reset()
+    monkeypatch.setattr(env.mujoco_renderer, "render", lambda mode: env.state_vector())  # no OpenGL needed
+    np.testing.assert_array_equal(venv.render(), observations[0])
+    np.testing.assert_array_equal(venv.get_images(), observations)
+
+
+def test_bad_calls_name_the_cause():
+    with pytest.raises(BackendError, match="geoms that can touch"):
+        make_batched_env("Hopper-v5", 2, "compiled")
+    with pytest.raises(ValueError, match=r"n_envs.*0"):
+        make_batched_env("Hopper-v5", 0)
+    with pytest.raises(ValueError, match=r"shape \(2, 2\)"):
+        make_batched_env("Reacher-v5", 2).step(np.zeros(2))

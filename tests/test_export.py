@@ -1,0 +1,178 @@
+"""Exported controllers, run by NumPy, onnxruntime and a C compiler."""
+
+import ctypes
+import json
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from support import ROOT, SoftsignPolicy, Toy, make, plain_returns, randomised, reacher, zoo
+
+from sb3_pes import PES, PGPE, export
+from sb3_pes.cli import main
+
+GCC = ["gcc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wdouble-promotion", "-Werror"]
+
+
+def from_json(path, _precision):
+    """The code in the manual."""
+    [code] = [block for block in (ROOT / "docs/deployment.md").read_text().split("```") if "def act(" in block]
+    Path("controller.json").write_bytes(path.read_bytes())
+    exec(code.removeprefix("python"), names := {})
+    return lambda observations: np.array([names["act"](each) for each in observations])
+
+
+def from_onnx(path, precision):
+    session = onnxruntime.InferenceSession(path)
+    return lambda observations: session.run(
+        None, {"observation": observations.astype("f4" if precision == "float" else "f8")}
+    )[0]
+
+
+def from_header(path, precision):
+    discrete, dtype = "int model_act" in path.read_text(), np.dtype("f4" if precision == "float" else "f8")
+    call = f"*action = ({precision})model_act(observation)" if discrete else "model_act(observation, action)"
+    Path("shim.c").write_text(
+        f'#include "{path}"\nint size = MODEL_ACTION_SIZE;\nint test(void) {{ return model_self_test(); }}\n'
+        f"void act(const {precision} *observation, {precision} *action) {{ {call}; }}\n"
+    )
+    subprocess.run([*GCC, "-O2", "-shared", "-fPIC", "shim.c", "-o", "shim.so", "-lm"], check=True)
+    library = ctypes.CDLL(str(Path("shim.so").resolve()))
+    assert library.test() == 0
+
+    def act(observations):
+        actions = np.zeros((len(observations), 1 if discrete else ctypes.c_int.in_dll(library, "size").value), dtype)
+        for observation, action in zip(observations.astype(dtype), actions, strict=True):
+            library.act(observation.ctypes, action.ctypes)
+        return actions
+
+    return act
+
+
+RUNNERS = {".json": from_json, ".onnx": from_onnx, ".h": from_header}
+FORMATS = [(".json", "double"), *((suffix, precision) for suffix in (".onnx", ".h") for precision in ("float", "double"))]
+MIXED = spaces.Dict(position=spaces.Box(-1, 1, (2,)), mode=spaces.Discrete(3))
+MODELS = {
+    "linear": lambda: make("pes-action"),
+    "unclipped": lambda: make("pgpe", policy_kwargs={"clip_actions": False, "normalize_obs": False, "with_bias": True}),
+    "tanh": lambda: make("slpg-parameter", None, "MlpPolicy"),
+    "relu, discrete": lambda: make(
+        "pgpe", Toy(action_space=spaces.Discrete(3, start=-1)), "MlpPolicy", policy_kwargs={"activation_fn": "ReLU"}
+    ),
+    "dict, matrix": lambda: make("gpomdp", Toy(MIXED, spaces.Box(-1, 2, (2, 2)))),
+    "VecNormalize": lambda: make("gpomdp", VecNormalize(make_vec_env(reacher), clip_obs=2)),
+}
+
+
+@pytest.mark.parametrize(("suffix", "precision"), FORMATS)
+@pytest.mark.parametrize("name", MODELS)
+def test_exports_match_predict_on_raw_observations(name, suffix, precision):
+    model = randomised(MODELS[name]().learn(80))
+    export(model, path := Path(f"model{suffix}"), precision)
+    space, normalize = model.observation_space, model.get_vec_normalize_env()
+    space.seed(0)
+    raw = [space.sample() for _ in range(50)]
+    expected = np.array(
+        [model.predict(normalize.normalize_obs(each) if normalize else each, deterministic=True)[0] for each in raw]
+    )
+    actions = RUNNERS[suffix](path, precision)(np.array([spaces.flatten(space, each) for each in raw]))
+    assert len(np.unique(expected)) > 1
+    np.testing.assert_allclose(
+        actions.reshape(expected.shape), expected, rtol=1e-6, atol=1e-4 if precision == "float" else 1e-6
+    )
+
+
+def test_the_c_controller_balances_the_pendulum():
+    export(PES("LinearPolicy", "InvertedPendulum-v5", seed=0).learn(1_000_000), "model.h")
+    act = from_header(Path("model.h"), "float")
+    controller = SimpleNamespace(predict=lambda observation, deterministic: act(observation[None]))
+    assert plain_returns(controller, gym.make("InvertedPendulum-v5"), range(3)).tolist() == [1000] * 3
+
+
+def test_two_headers_share_a_program_and_the_self_test_can_fail():
+    hostile = randomised(make("pgpe", "CartPole-v1"))
+    hostile.env_record["id"] = 'a"*/\n#error ??/ é'
+    export(hostile, "2 poles.h", "double")
+    export(randomised(make("pgpe")), "arm.h")
+    Path("main.c").write_text(
+        '#include <stdio.h>\n#include "arm.h"\n#include "arm.h"\n#include "2 poles.h"\nint main(void) {\n'
+        'printf("%s|%g|%s", ARM_ENV, (double)ARM_CONTROL_PERIOD, CONTROLLER_2_POLES_ENV);\n'
+        "return arm_self_test() + controller_2_poles_self_test(); }\n"
+    )
+
+    def run():
+        subprocess.run([*GCC, "main.c", "-o", "main", "-lm"], check=True)
+        return subprocess.run(["./main"], capture_output=True, encoding="utf-8")
+
+    assert ((result := run()).returncode, result.stdout) == (0, f"Reacher-v5|0.02|{hostile.env_record['id']}")
+    Path("arm.h").write_text(Path("arm.h").read_text().replace("sum += ", "sum -= "))
+    assert run().returncode > 0
+
+
+def test_files_record_the_env_and_test_vectors():
+    model = randomised(make("pgpe"))
+    export(model, "model.json"), export(model, "model.onnx")
+    description = json.loads(Path("model.json").read_text())
+    metadata = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
+    assert (description["env"], description["control_period"], description["action"]["size"]) == ("Reacher-v5", 0.02, 2)
+    assert all(json.loads(metadata[key]) == description[key] for key in ("env", "control_period", "tests"))
+    observations, actions = zip(*((test["observation"], test["action"]) for test in description["tests"]), strict=True)
+    np.testing.assert_allclose(model.predict(np.array(observations), deterministic=True)[0], actions, rtol=1e-6)
+
+
+def without_statistics():
+    make("pgpe", VecNormalize(make_vec_env(reacher))).learn(40).save("model")
+    return PGPE.load("model")
+
+
+@pytest.mark.parametrize(
+    ("model", "path", "reason"),
+    [
+        (lambda: make("pgpe", gym.wrappers.NormalizeObservation(reacher())), "out.onnx", "NormalizeObservation"),
+        (
+            lambda: make("pgpe", gym.wrappers.RescaleAction(reacher(), np.float32(0), np.float32(1))),
+            "out.json",
+            "RescaleAction",
+        ),
+        (lambda: make("pgpe", VecFrameStack(make_vec_env(reacher), 2)), "out.h", "VecFrameStack"),
+        (without_statistics, "out.h", "statistics are missing"),
+        (lambda: make("pgpe", None, SoftsignPolicy), "out.h", "SoftsignPolicy"),
+        (lambda: make("pgpe"), "out.c", "suffix"),
+    ],
+)
+def test_what_cannot_be_faithful_is_refused(model, path, reason):
+    with pytest.raises(ValueError, match=reason):
+        export(model(), path)
+    assert not Path(path).exists()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_sb3s_onnx_recipe_works_for_a_custom_policy():
+    class Onnxable(th.nn.Module):
+        def __init__(self, policy):
+            super().__init__()
+            self.policy = policy
+
+        def forward(self, observation):
+            return self.policy(observation, deterministic=True)
+
+    model, observations = make("pgpe", None, SoftsignPolicy).learn(80), np.full((1, 10), 0.1, np.float32)
+    th.onnx.export(Onnxable(model.policy), (th.tensor(observations),), "model.onnx", input_names=["observation"], dynamo=False)
+    np.testing.assert_allclose(
+        from_onnx("model.onnx", "float")(observations), model.predict(observations, deterministic=True)[0], atol=1e-6
+    )
+
+
+def test_the_command_folds_in_a_runs_vec_normalize():
+    zoo("train", "--algo pes --env Reacher-v5 -n 3000 -params normalize:True")
+    assert main(["export", "logs/pes/Reacher-v5_1", "model.json"]) == 0
+    normalize = VecNormalize.load("logs/pes/Reacher-v5_1/Reacher-v5/vecnormalize.pkl", make_vec_env(reacher))
+    assert json.loads(Path("model.json").read_text())["observation"]["mean"] == normalize.obs_rms.mean.tolist()
