@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/installed
 
-.PHONY: demo test test-expensive test-wheel lint format benchmark pins
+.PHONY: demo test test-expensive test-wheel test-oldest lint format benchmark pins
 
 $(ENV): pyproject.toml constraints.txt $(wildcard zoo_hook/*.py zoo_hook/*.pth)
 	$(PYTHON) -m venv .venv
@@ -21,6 +21,12 @@ test-expensive: $(ENV)
 
 test-wheel: $(ENV)
 	$(BIN)/pytest -m expensive tests/test_install.py -k wheel
+
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	grep -oE '"[a-z][][a-z0-9-]*>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > .venv-oldest/pins
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/pins --editable '.[test]'
+	.venv-oldest/bin/pytest
 
 lint: $(ENV)
 	$(BIN)/ruff check .

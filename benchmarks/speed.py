@@ -19,6 +19,7 @@ from measure import N_ENVS, bare_batch_rate, envpool_rate, learning_rate, paper_
 from sb3_contrib import ARS
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from torch import nn
 
 from sb3_pes import PES, make_batched_env
 from sb3_pes.study.tables import markdown
@@ -92,7 +93,7 @@ def batched_env() -> Rows:
 
 
 def against_ars() -> Rows:
-    """Speed over the same call on sb3-contrib's ARS, with a (64, 64) MlpPolicy on Swimmer-v5."""
+    """Speed over the same call on sb3-contrib's ARS, with a (64, 64) tanh MlpPolicy on Swimmer-v5."""
 
     def rates(model: PES | ARS) -> dict[str, float]:
         one, many, path = np.ones(8), np.ones((1000, 8)), Path(folder) / "model.zip"
@@ -107,7 +108,7 @@ def against_ars() -> Rows:
 
     with tempfile.TemporaryDirectory() as folder:
         env = partial(gym.make, "Swimmer-v5", max_episode_steps=200)
-        theirs = rates(ARS("MlpPolicy", env(), policy_kwargs={"net_arch": [64, 64]}, seed=0))
+        theirs = rates(ARS("MlpPolicy", env(), policy_kwargs={"net_arch": [64, 64], "activation_fn": nn.Tanh}, seed=0))
         for exploration in EXPLORATIONS:
             ours = rates(PES("MlpPolicy", env(), exploration=exploration, seed=0))
             yield {"noise": exploration} | {name: times(ours[name], theirs[name]) for name in ours}
@@ -133,14 +134,14 @@ def scaling() -> Rows:
 
 
 WHOLE_RUN = """
-import json, resource, sys, time
+import json, sys, time
 from measure import paper_model
 start = time.perf_counter()
 model = paper_model("Swimmer-v5", "parameter").learn(1)
 result = {"start": time.perf_counter() - start}
 for name, steps in zip(("early", "late"), map(int, sys.argv[1:])):
     model.learn(steps)
-    result[name] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    result[name] = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
 print(json.dumps(result | {"learn": time.perf_counter() - start}))
 """
 

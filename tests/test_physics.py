@@ -128,7 +128,8 @@ def random_tree(rng, integrator, with_floor=False):
     def joint():
         names.append(f"j{len(names)}")
         kind, (low, high) = rng.choice(["hinge", "slide"], p=[0.7, 0.3]), rng.uniform(0.2, 0.4, 2)
-        limits = f'range="{-low} {high}" margin="{numbers(1, 0, 0.05)}" solreflimit="{numbers(1, 0.001, 0.05)} {numbers(1, 0.6, 1.2)}"'
+        limits = f'range="{-low} {high}" margin="{numbers(1, 0, 0.05)}"'
+        limits += f' solreflimit="{numbers(1, 0.001, 0.05)} {numbers(1, 0.6, 1.2)}"'
         limits += f' solimplimit="0.8 0.97 {numbers(1, 0.01, 0.1)} {numbers(1, 0.2, 0.8)} {rng.choice([1, 2, 2.5])}"'
         return (
             f'<joint name="{names[-1]}" type="{kind}" axis="{numbers(3)}" pos="{numbers(3, -0.1, 0.1)}" '

@@ -121,6 +121,12 @@ def test_evaluation_is_rare_by_default_and_exact_on_request(flags, steps):
     assert np.load(RUN / "evaluations.npz")["timesteps"].tolist() == list(steps)
 
 
+def test_a_long_run_has_an_early_evaluation_for_all_plots(monkeypatch):
+    monkeypatch.setattr("sb3_pes.zoo.manager._ALL_PLOTS_RANGE", 10_000)
+    train("  n_envs: 2\n", "-n 75000 --eval-episodes 1 -params n_episodes:500")
+    assert np.load(RUN / "evaluations.npz")["timesteps"].tolist() == [10_000, 25_000, 50_000, 75_000]
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_enjoy_finds_every_model_and_the_normalisation(backend, capsys):
     model = train(f"  normalize: true\n  backend: {backend}\n", "--save-freq 200")
@@ -129,7 +135,8 @@ def test_enjoy_finds_every_model_and_the_normalisation(backend, capsys):
     rewards = []
     for flags in ("", "--load-best", "--load-checkpoint 200", "--stochastic"):
         enjoy(flags)
-        assert "Loading running average" in (out := capsys.readouterr().out)
+        out = capsys.readouterr().out
+        assert "Loading running average" in out
         rewards.append(next(line for line in out.splitlines() if "Mean reward" in line))
     assert rewards[0] == rewards[1] and len(set(rewards)) == 3
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_pes import checks
@@ -66,15 +67,22 @@ def _with_inner_time_limit(wrap: Callable[[gym.Env], gym.Env], env: gym.Env) -> 
 def _create_callbacks(original: Callable[..., Any], manager: Any) -> None:
     # At the zoo's default rate, evaluation would take many times as long as training.
     is_explicit = manager.eval_freq != _ZOO_EVAL_FREQ or any(word.startswith("--eval-f") for word in sys.argv)
+    period = min(max(_ZOO_EVAL_FREQ, manager.n_timesteps // _EVALUATIONS_PER_RUN), manager.n_timesteps)
     if not is_explicit:
-        manager.eval_freq = min(
-            max(_ZOO_EVAL_FREQ, manager.n_timesteps // _EVALUATIONS_PER_RUN), _ALL_PLOTS_RANGE, manager.n_timesteps
-        )
+        manager.eval_freq = min(period, _ALL_PLOTS_RANGE)
     if manager.optimize_hyperparameters and getattr(manager.args, "n_evaluations", 0) is None:
         manager.n_evaluations = min(manager.n_evaluations, _EVALUATIONS_PER_RUN)
     if manager.env_wrapper is not None:
         manager.env_wrapper = functools.partial(_with_inner_time_limit, manager.env_wrapper)
     original(manager)
+    if not is_explicit and period > _ALL_PLOTS_RANGE and not manager.optimize_hyperparameters:
+        evaluation = manager.callbacks[-1]
+
+        def slow_down(*_: Any) -> bool:
+            evaluation.eval_freq = period // manager.n_envs
+            return True
+
+        evaluation.callback = ConvertCallback(slow_down)
 
 
 def _learn(original: Callable[..., Any], manager: Any, model: Any) -> None:

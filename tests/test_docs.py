@@ -1,0 +1,48 @@
+"""The code in the manual runs, and its links lead somewhere."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import ROOT, zoo
+
+from sb3_pes import PES
+from sb3_pes.study.grid import read_study
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_and_c_run(page):
+    exec("\n".join(blocks(page, "python")), {})
+    for code in blocks(page, "c"):
+        Path("main.c").write_text(code)
+        subprocess.run(["gcc", "-Wall", "-Wextra", "-Werror", "main.c", "-o", "main", "-lm"], check=True)
+        subprocess.run(["./main"], check=True)
+
+
+def test_the_hyperparameter_file_trains():
+    Path("own.yml").write_text(*blocks(ROOT / "docs/zoo.md", "yaml"))
+    zoo("train", "--algo pes --env Reacher-v5 --conf-file own.yml -n 19200")
+    assert PES.load("logs/pes/Reacher-v5_1/Reacher-v5.zip").sigma == 0.01
+
+
+def test_study_files_are_valid():
+    Path("study.yml").write_text(*blocks(ROOT / "docs/studies.md", "yaml"))
+    assert len(read_study(Path("study.yml"))) == 4
+    assert all(read_study(path) for path in (ROOT / "benchmarks/studies").glob("*.yml"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
