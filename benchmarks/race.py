@@ -44,7 +44,9 @@ class Stopwatch(BaseCallback):
         for seed in range(episodes):
             (observation, _), done = self._env.reset(seed=10**6 + seed), False
             while not done:
-                action, _ = self.model.predict(normalize.normalize_obs(observation) if normalize else observation, deterministic=True)
+                action, _ = self.model.predict(
+                    normalize.normalize_obs(observation) if normalize else observation, deterministic=True
+                )
                 observation, reward, terminated, truncated, _ = self._env.step(action)
                 total, done = total + float(reward), terminated or truncated
         self._rows.append((stopped - self._start, self.model.num_timesteps, total / episodes))

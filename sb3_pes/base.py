@@ -67,7 +67,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
     :param n_episodes: N, the episodes per iteration
     :param gamma: the discount
     :param max_iterations: `learn` stops once the model has made this many updates in all
-    :param baseline: None (the paper's), "leave_one_out", or "fitted" (on state and time, for action noise)
+    :param baseline: None (the paper's), "leave_one_out", "fitted" (on state and time, for action noise) or "auto"
     :param mirrored: play pairs with opposite noise from one reset; on by default for parameter noise
     :param natural_gradient: step a fixed distance along the natural gradient, instead of giving Adam the gradient
     :param fisher_damping: added to the Fisher matrix of action noise, relative to its diagonal
@@ -100,7 +100,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         n_episodes: int = 16,
         gamma: float = 1.0,
         max_iterations: int | None = None,
-        baseline: str | None = "leave_one_out",
+        baseline: str | None = "auto",
         mirrored: bool | None = None,
         natural_gradient: bool = True,
         fisher_damping: float = 1.0,

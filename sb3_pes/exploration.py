@@ -12,10 +12,12 @@ from sb3_pes.policies import DeterministicPolicy
 from sb3_pes.rollout.batch import Batch, Plan, mirror
 
 EXPLORATIONS = ("action", "parameter")
-BASELINES = (None, "leave_one_out", "fitted")
+BASELINES = ("auto", None, "leave_one_out", "fitted")
 
 _BACKWARD_CHUNK = 4096
 _FISHER_SAMPLES = 512
+# Beyond this many inputs the Fisher matrix is too big to write down, and conjugate gradients take over.
+_MAX_CLOSED_FORM_INPUTS = 1024
 
 
 class Estimate(NamedTuple):
@@ -107,8 +109,9 @@ class ActionExploration(Exploration):
             played = np.flatnonzero(alive)
             inputs, noise, advantages = (array.take(played, axis=0) for array in (inputs, noise, advantages))
         network, pulls = plan.controller.network, noise.T * advantages
-        if isinstance(network, DenseNetwork) and [layer.activation for layer in network.layers] == ["identity"]:
-            gradient, natural = self._linear(inputs, pulls, sigma, network.layers[0].has_bias)
+        layers = network.layers if isinstance(network, DenseNetwork) else ()
+        if [layer.activation for layer in layers] == ["identity"] and policy.n_inputs <= _MAX_CLOSED_FORM_INPUTS:
+            gradient, natural = self._linear(inputs, pulls, sigma, layers[0].has_bias)
         else:
             gradient, natural = self._by_autograd(policy, inputs, pulls.T, sigma)
         direction = gradient if natural is None else estimators.unit_step(natural, gradient, len(sigma))

@@ -3,12 +3,16 @@
 from functools import partial
 from typing import Any
 
+from gymnasium import spaces
+
 from sb3_pes import checks
 from sb3_pes.exploration import BASELINES, EXPLORATIONS
 from sb3_pes.sim.choice import BACKENDS
 
 DEFAULT_SIGMA = {"action": 0.5, "parameter": 0.1}
 DEFAULT_FIRST_SIGMA = {"action": 1.0, "parameter": 0.3}
+# A batch is too small to fit a baseline on more features, and the fit grows slow.
+_MAX_FITTED_INPUTS = 128
 
 _CHECKS: dict[str, Any] = {
     "exploration": partial(checks.one_of, choices=EXPLORATIONS),
@@ -38,6 +42,10 @@ def resolve(model: Any) -> None:
     on_parameters = model.exploration == "parameter"
     if model.mirrored is None:
         model.mirrored = on_parameters
+    baseline = model.baseline
+    if baseline == "auto":
+        fits = not on_parameters and spaces.flatdim(model.observation_space) <= _MAX_FITTED_INPUTS
+        model.baseline = "fitted" if fits else "leave_one_out"
     if model.learning_rate is None:
         model.learning_rate = 0.2 if model.natural_gradient else 0.01
     if callable(model.learning_rate):
@@ -46,7 +54,7 @@ def resolve(model: Any) -> None:
         model.learning_rate = checks.non_negative("learning_rate", model.learning_rate)
 
     if model.baseline and model.n_episodes < 2:
-        raise ValueError(f"baseline={model.baseline!r} needs two episodes or more, got n_episodes={model.n_episodes}")
+        raise ValueError(f"baseline={baseline!r} needs two episodes or more, got n_episodes={model.n_episodes}")
     if model.baseline == "fitted" and on_parameters:
         raise ValueError("baseline='fitted' needs exploration='action'; use 'leave_one_out' with parameter noise")
     for name, neutral in (("rank_returns", False), ("elite_fraction", 1)):

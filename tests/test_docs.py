@@ -40,7 +40,8 @@ def test_study_files_are_valid():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+    prose = "".join(page.read_text(encoding="utf-8").split("```")[::2])
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / (path or page.name)
         assert target.exists()
         if anchor:

@@ -1,5 +1,7 @@
 """Spaces, policies and kinds of VecEnv."""
 
+import tracemalloc
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -51,6 +53,16 @@ def test_it_learns_in_every_space(variant, observation, action):
     expected = model.predict(batch, deterministic=True)[0]
     assert expected.shape == (3, *ACTIONS[action].shape)
     np.testing.assert_allclose(model.policy(tensors, deterministic=True).detach(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("variant", FIXED)
+def test_images_train_in_little_memory(variant):
+    tracemalloc.start()
+    model = make(variant, Toy(spaces.Box(0, 255, (64, 64, 3), np.uint8))).learn(40)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert theta(model).any() and peak < 10**8
+    assert model.predict(np.zeros((64, 64, 3), np.uint8))[0].shape == (2,)
 
 
 @given(st.sampled_from(list(OBSERVATIONS.values())), st.integers(0, 1000))
