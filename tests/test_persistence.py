@@ -76,7 +76,7 @@ def test_a_saved_model_needs_no_env_and_pickles_nothing_of_ours(variant, policy)
 def test_models_saved_by_releases_open_whole(path):
     expected = json.loads(path.with_suffix(".json").read_text())
     model = VARIANTS[expected["variant"]][0].load(path, reacher())
-    np.testing.assert_allclose(model.predict(np.ones(10), deterministic=True)[0], expected["action_for_ones"], rtol=1e-6)
+    np.testing.assert_allclose(model.predict(np.full(10, 0.01), deterministic=True)[0], expected["action"], rtol=1e-6)
     model.learn(120, reset_num_timesteps=False)
     assert (model.iteration, model.sigma) == (expected["iteration_later"], pytest.approx(expected["sigma_later"]))
     np.testing.assert_allclose(theta(model), expected["theta_later"], rtol=1e-6, atol=1e-9)
