@@ -139,6 +139,8 @@ class SLPG(EpisodicPolicyGradient):
     :param kwargs: see `EpisodicPolicyGradient`
     """
 
+    fixed_settings = (*EpisodicPolicyGradient.fixed_settings, "sigma_min", "sigma_max", "sigma_per_dimension")
+
     def __init__(
         self,
         policy: Policy,

@@ -26,7 +26,7 @@ from sb3_pes.callbacks import SigmaScheduleCallback
 from sb3_pes.env_record import describe_env
 from sb3_pes.errors import DivergenceError
 from sb3_pes.exploration import ActionExploration, Estimate, Exploration, ParameterExploration
-from sb3_pes.normalization import standardizer
+from sb3_pes.normalization import standardizer, vec_statistics
 from sb3_pes.persistence import PersistentAlgorithm
 from sb3_pes.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
 from sb3_pes.rollout.batch import Batch, Limits, Plan
@@ -173,6 +173,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
 
     def _setup_model(self) -> None:
         self._check_stamp()
+        self._restore_vec_statistics()
         settings.resolve(self)
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
@@ -200,7 +201,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         raise NotImplementedError
 
     def _env_normalizes(self) -> bool:
-        return self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
+        return vec_statistics(self._vec_normalize_env) is not None
 
     def _check_env(self) -> None:
         if self.policy.normalize_obs and self._env_normalizes():
@@ -209,6 +210,16 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
             )
         per_episode = self.policy.n_inputs + self.noise_size + 32
         Limits(self.max_episode_length, self.max_batch_mb).check_episodes(self.n_episodes, per_episode)
+
+    def _keep_inputs_consistent(self) -> None:
+        """θ must go on meeting the kind of observation that it was made for."""
+        if self.iteration and self._env_normalizes() != (self._vec_statistics is not None):
+            trained, now = ("without", "one") if self._env_normalizes() else ("under", "none")
+            raise ValueError(f"The model was trained {trained} a VecNormalize with norm_obs=True, but its env has {now}")
+        self._vec_statistics = vec_statistics(self._vec_normalize_env)
+        statistics, is_default = self.policy.statistics, "normalize_obs" not in self.policy_kwargs
+        if statistics is not None and is_default and statistics.seen().n == 0 and self.policy.is_acting():
+            statistics.hold_at_identity()
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the global generators, the env, and the noise of training and of `predict`."""
@@ -221,12 +232,14 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As in SB3, but the number of envs may change."""
         venv = self._wrap_env(env, self.verbose)
+        self._vec_statistics = self.vec_normalize_statistics() if self.iteration else None
         n_envs, self.n_envs = self.n_envs, venv.num_envs
         try:
             super().set_env(venv, force_reset)
         except ValueError:
             self.n_envs = n_envs
             raise
+        self._restore_vec_statistics()
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "lr_schedule", "_last_obs", "_player", "_player_key", "schedule_callback"]
@@ -278,7 +291,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         root = super()._init_callback(callback, progress_bar)
-        given = [each for each in leaves(root) if isinstance(each, SigmaScheduleCallback)]
+        given = [each for each in leaves(root, open_subclasses=True) if isinstance(each, SigmaScheduleCallback)]
         if len(given) > 1:
             raise ValueError(f"callback has {len(given)} SigmaScheduleCallbacks; σ can follow only one")
         self.schedule_callback = given[0] if given else self._own_schedule()
@@ -381,6 +394,7 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         total_timesteps = checks.count("total_timesteps", total_timesteps, minimum=0)
         self._check_env()
         self.player()
+        self._keep_inputs_consistent()
         tb_log_name = tb_log_name or type(self).__name__
         with frozen(self._vec_normalize_env):
             total_timesteps, callback = self._setup_learn(
@@ -393,7 +407,8 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         callback.on_training_start(locals(), globals())
         cadence, going, logged_share, logged_time = Cadence(self, callback), True, -1, 0.0
         # BLAS threads gain nothing at these sizes, and would spin on the cores that the simulation needs.
-        with _thread_pools().limit(limits=None if self.active_backend == "env" else 1, user_api="blas"):
+        blas_limit = _thread_pools().limit(limits=None if self.active_backend == "env" else 1, user_api="blas")
+        with blas_limit, self.schedule_callback.cleanup if self.schedule_callback else contextlib.nullcontext():
             while going and self.progress() < 1:
                 self._current_progress_remaining = 1 - self.progress()
                 callback.on_rollout_start()

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback, ProgressBarCallback
 
+from sb3_pes.persistence import PersistentAlgorithm
 from sb3_pes.rollout.batch import Batch
 
 _NEVER = sys.maxsize
@@ -48,11 +48,11 @@ _PERIODIC = {
 _ON_EPISODE_END = {f"{_SB3}.StopTrainingOnMaxEpisodes", f"{_ZOO}.RawStatisticsCallback"}
 
 
-def leaves(callback: BaseCallback) -> Iterator[BaseCallback]:
+def leaves(callback: BaseCallback, open_subclasses: bool = False) -> Iterator[BaseCallback]:
     """The callbacks that do something, with plain lists opened."""
-    if type(callback) is CallbackList:
+    if isinstance(callback, CallbackList) and (open_subclasses or type(callback) is CallbackList):
         for child in callback.callbacks:
-            yield from leaves(child)
+            yield from leaves(child, open_subclasses)
     elif type(callback) is not ConvertCallback or callback.callback is not None:
         yield callback
 
@@ -65,7 +65,7 @@ def _step_owner(callback: BaseCallback) -> str:
 class Cadence:
     """Replays steps to `callback` during one call of `learn`."""
 
-    def __init__(self, model: BaseAlgorithm, callback: BaseCallback) -> None:
+    def __init__(self, model: PersistentAlgorithm, callback: BaseCallback) -> None:
         self._model, self._root, self._n_envs = model, callback, model.n_envs
         self._callbacks = list(leaves(callback))
         owners = {each: _step_owner(each) for each in self._callbacks}
@@ -129,7 +129,7 @@ class Cadence:
         self._root.update_locals({"batch": batch})
         if self._reports_episodes:
             self._queue_endings(batch)
-        real_steps = self._model.num_timesteps
+        real_steps = self._model.true_timesteps = self._model.num_timesteps
         last = (real_steps - self._origin) // self._n_envs
         try:
             while self._calls < last:
@@ -144,4 +144,4 @@ class Cadence:
                     return False
             return True
         finally:
-            self._model.num_timesteps = real_steps
+            self._model.num_timesteps, self._model.true_timesteps = real_steps, None

@@ -8,8 +8,9 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import ConstantSchedule
 
-from sb3_pes.noise_targets import sigma_setter
+from sb3_pes.noise_targets import is_ars, sigma_setter
 from sb3_pes.schedules import make_schedule
+from sb3_pes.settings import DEFAULT_FIRST_SIGMA
 
 
 class SigmaScheduleCallback(BaseCallback):
@@ -18,7 +19,7 @@ class SigmaScheduleCallback(BaseCallback):
     It drives GPOMDP, PGPE and PES (in place of PES's own schedule), and PPO, A2C, TRPO, TD3, DDPG and ARS.
     The position is kept in `model.sigma_schedule_position`, so it is saved and a later `learn` goes on from it.
 
-    :param sigma_max: σ in the first phase
+    :param sigma_max: σ in the first phase; by default 1 for action noise and 0.3 for parameter noise
     :param sigma_exponent: y
     :param n_phases: P; 10 unless another setting implies it
     :param sigma_final: instead of `n_phases`: use the fewest phases that reach this σ or less
@@ -33,7 +34,7 @@ class SigmaScheduleCallback(BaseCallback):
 
     def __init__(
         self,
-        sigma_max: float = 1.0,
+        sigma_max: float | None = None,
         sigma_exponent: float = 1.0,
         n_phases: int | None = None,
         sigma_final: float | None = None,
@@ -43,17 +44,22 @@ class SigmaScheduleCallback(BaseCallback):
         verbose: int = 0,
     ) -> None:
         super().__init__(verbose)
-        self.schedule = make_schedule(
-            sigma_max, sigma_exponent, n_phases, sigma_final, iterations_per_phase, phase_learning_rates, schedule
-        )
-        self._cleanup = contextlib.ExitStack()
+        self._sigma_max = sigma_max
+        self._settings = sigma_exponent, n_phases, sigma_final, iterations_per_phase, phase_learning_rates, schedule
+        self._make_schedule("action")
+        self.cleanup = contextlib.ExitStack()
+
+    def _make_schedule(self, exploration: str) -> None:
+        first = DEFAULT_FIRST_SIGMA[exploration] if self._sigma_max is None else self._sigma_max
+        self.schedule = make_schedule(first, *self._settings)
 
     def _on_training_start(self) -> None:
-        self._cleanup.close()
+        self.cleanup.close()
         model = self.model
-        self._set_sigma = self._cleanup.enter_context(sigma_setter(model))
-        self._cleanup.callback(setattr, model, "lr_schedule", model.lr_schedule)
-        self._cleanup.callback(self._check_finished)
+        self._make_schedule("parameter" if is_ars(model) else getattr(model, "exploration", "action"))
+        self._set_sigma = self.cleanup.enter_context(sigma_setter(model))
+        self.cleanup.callback(setattr, model, "lr_schedule", model.lr_schedule)
+        self.cleanup.callback(self._check_finished)
         self._start = model.sigma_schedule_position = getattr(model, "sigma_schedule_position", 0.0)
         self._first_step, self._iterations, self._warned = model.num_timesteps, 0, False
         self._step_budget = max(1, model._total_timesteps - model.num_timesteps)
@@ -86,7 +92,6 @@ class SigmaScheduleCallback(BaseCallback):
         else:
             position = self._position_after(self._iterations)
         self.model.sigma_schedule_position = position
-        self.logger.record("train/sigma", self.sigma)
         self.logger.record("train/phase", self.phase)
 
     def _on_rollout_start(self) -> None:
@@ -99,7 +104,8 @@ class SigmaScheduleCallback(BaseCallback):
         # This package's models call `advance` inside their update, so that a checkpoint is never a step behind.
         if not hasattr(self.model, "set_scheduled_sigma"):
             self.advance()
-            if hasattr(self.model, "delta_std_schedule"):  # ARS reads its σ before the next rollout starts
+            self.logger.record("train/sigma", self.sigma)
+            if is_ars(self.model):  # it reads its σ before the next rollout starts
                 self._apply()
 
     def _warn(self, why: str) -> None:
@@ -116,4 +122,4 @@ class SigmaScheduleCallback(BaseCallback):
                 )
 
     def _on_training_end(self) -> None:
-        self._cleanup.close()
+        self.cleanup.close()

@@ -3,10 +3,17 @@
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import VecCheckNan, VecEnvWrapper, VecMonitor, VecNormalize, VecVideoRecorder
+from stable_baselines3.common.vec_env import (
+    VecCheckNan,
+    VecEnvWrapper,
+    VecMonitor,
+    VecNormalize,
+    VecVideoRecorder,
+    unwrap_vec_normalize,
+)
 
 from sb3_pes.rollout.stack import EnvStack
-from sb3_pes.sim.choice import is_transparent, wrappers_of
+from sb3_pes.wrappers import is_transparent, wrappers_of
 
 _HARMLESS = (gym.wrappers.RecordEpisodeStatistics, gym.wrappers.RecordVideo)
 _HARMLESS_VEC = (VecMonitor, VecCheckNan, VecVideoRecorder)
@@ -18,7 +25,7 @@ def _may_change_signals(wrapper: gym.Wrapper) -> bool:
 
 
 def _wrapper_names(core: Any) -> list[str]:
-    if envs := EnvStack(core).envs:
+    if envs := EnvStack(core).envs or getattr(core, "envs", None):
         return [type(wrapper).__name__ for wrapper in wrappers_of(envs[0]) if _may_change_signals(wrapper)]
     if not hasattr(core, "remotes"):
         return []
@@ -31,11 +38,9 @@ def _wrapper_names(core: Any) -> list[str]:
 
 def describe_env(venv: Any) -> dict[str, Any]:
     """The env's id and control period, and whatever stands between its raw signals and the policy."""
-    wrappers, normalizes = [], False
+    wrappers, normalize = [], unwrap_vec_normalize(venv)
     while isinstance(venv, VecEnvWrapper):
-        if type(venv) is VecNormalize and not normalizes:
-            normalizes = venv.norm_obs
-        elif type(venv) not in _HARMLESS_VEC:
+        if type(venv) not in _HARMLESS_VEC and not (venv is normalize and type(venv) is VecNormalize):
             wrappers.append(type(venv).__name__)
         venv = venv.venv
 
@@ -46,6 +51,5 @@ def describe_env(venv: Any) -> dict[str, Any]:
     return {
         "id": getattr(attribute("spec"), "id", None),
         "control_period": float(period) if isinstance(period, int | float) else None,
-        "vec_normalize": normalizes,
         "wrappers": wrappers + _wrapper_names(venv),
     }

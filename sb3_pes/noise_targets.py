@@ -42,11 +42,15 @@ def _action_noise(model: TD3) -> Callable[[float], None]:
     return set_sigma
 
 
+def is_ars(model: Any) -> bool:
+    return hasattr(model, "delta_std_schedule")
+
+
 def sigma_setter(model: Any) -> contextlib.AbstractContextManager[Callable[[float], Any]]:
     """A context in which the function that it yields controls the model's σ."""
     if hasattr(model, "set_scheduled_sigma"):
         return contextlib.nullcontext(model.set_scheduled_sigma)
-    if hasattr(model, "delta_std_schedule"):  # ARS
+    if is_ars(model):
         return contextlib.nullcontext(
             lambda sigma: vars(model).update(delta_std=sigma, delta_std_schedule=ConstantSchedule(sigma))
         )

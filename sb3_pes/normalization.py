@@ -32,10 +32,15 @@ class ObservationStatistics(nn.Module):
     def normalizer(self) -> Normalizer:
         return Normalizer(*self._buffers["coefficients"].numpy(force=True).copy())  # type: ignore[union-attr]
 
+    def hold_at_identity(self) -> None:
+        """Leave observations as they are for good: no run can outweigh this many samples."""
+        size = len(self.seen().mean)
+        self.update(Moments(np.zeros(size), np.ones(size), 2**128))
+
     def update(self, batch: Moments) -> None:
         running = RunningMeanStd()
         running.mean, running.var, running.count = self.seen()
-        running.update_from_moments(*batch)
+        running.update_from_moments(batch.mean, batch.var, float(batch.n))
         self.get_buffer("moments").copy_(
             th.from_numpy(np.array(np.broadcast_arrays(running.mean, running.var, running.count)))
         )
@@ -55,7 +60,13 @@ def standardizer(moments: Moments) -> Normalizer:
     return Normalizer((moments.mean - offset) * varies, scale, np.full_like(scale, np.inf))
 
 
-def vec_normalizer(env: VecNormalize) -> Normalizer:
-    statistics: Any = env.obs_rms
-    mean = statistics.mean.ravel()
-    return Normalizer(mean, 1 / np.sqrt(statistics.var.ravel() + env.epsilon), np.full_like(mean, env.clip_obs))
+def vec_statistics(env: VecNormalize | None) -> dict[str, Any] | None:
+    """The attributes by which `env` normalises observations, if it does."""
+    if env is None or not env.norm_obs:
+        return None
+    return {name: getattr(env, name) for name in ("obs_rms", "epsilon", "clip_obs")}
+
+
+def vec_normalizer(statistics: dict[str, Any]) -> Normalizer:
+    mean, var = statistics["obs_rms"].mean.ravel(), statistics["obs_rms"].var.ravel()
+    return Normalizer(mean, 1 / np.sqrt(var + statistics["epsilon"]), np.full_like(mean, statistics["clip_obs"]))

@@ -5,11 +5,12 @@ import inspect
 import io
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 
 from sb3_pes.files import replacing
+from sb3_pes.normalization import vec_statistics
 
 FORMAT_VERSION = 1
 
@@ -18,9 +19,26 @@ class PersistentAlgorithm(BaseAlgorithm):
     """Attributes are saved under their names, so renaming one changes the format and needs a migration here."""
 
     policy_class: Any
+    # What has been learned depends on these, so `load` can't change them.
+    fixed_settings: ClassVar[tuple[str, ...]] = ("exploration", "natural_gradient")
 
     def _stamp(self) -> None:
         self.format_version, self.algorithm = FORMAT_VERSION, self._family()
+        self._saved_settings: dict[str, Any] = {}
+        self._vec_statistics: dict[str, Any] | None = None
+        # While callbacks are replayed, `num_timesteps` lags behind the steps that θ has seen.
+        self.true_timesteps: int | None = None
+
+    def vec_normalize_statistics(self) -> dict[str, Any] | None:
+        """Those of the VecNormalize that θ was trained under, if any. They are saved with the model."""
+        if self._n_updates and self._vec_statistics is None:
+            return None
+        return vec_statistics(self._vec_normalize_env) or self._vec_statistics
+
+    def _restore_vec_statistics(self) -> None:
+        """Give a newly attached VecNormalize the statistics that belong to θ."""
+        if self._vec_statistics is not None and vec_statistics(self._vec_normalize_env) is not None:
+            vars(self._vec_normalize_env).update(copy.deepcopy(self._vec_statistics))
 
     @classmethod
     def _family(cls) -> str:
@@ -35,12 +53,18 @@ class PersistentAlgorithm(BaseAlgorithm):
             raise ValueError(
                 f"This file holds a {self.algorithm} model: open it with {self.algorithm}.load, not {self._family()}.load"
             )
+        for name, saved in self._saved_settings.items():
+            if getattr(self, name) != saved:
+                raise ValueError(f"This model was trained with {name}={saved!r}, which can't become {getattr(self, name)!r}")
 
     def save(
         self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
         """Save the whole training state. A file at `path` is replaced only once the new one is complete."""
         stored = copy.copy(self)
+        stored._saved_settings = {name: getattr(self, name) for name in self.fixed_settings}
+        stored._vec_statistics = self.vec_normalize_statistics()
+        stored.num_timesteps, stored.true_timesteps = self.true_timesteps or self.num_timesteps, None
         stored.policy_class = next(
             (name for name, cls in self.policy_aliases.items() if cls is self.policy_class), self.policy_class
         )

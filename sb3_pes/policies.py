@@ -51,6 +51,8 @@ class DeterministicPolicy(BasePolicy):
     ) -> None:
         optimizer_class = _class_in(th.optim, th.optim.Optimizer, "optimizer_class", optimizer_class)
         super().__init__(observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs)
+        if "lr" in self.optimizer_kwargs:
+            raise ValueError(f"optimizer_kwargs has lr={self.optimizer_kwargs['lr']!r}: pass it as learning_rate instead")
         for method in ("forward", "_predict"):
             if getattr(type(self), method) is not getattr(DeterministicPolicy, method):
                 raise TypeError(
@@ -106,6 +108,11 @@ class DeterministicPolicy(BasePolicy):
         """The policy as it is now, in NumPy."""
         normalizer = None if self.statistics is None else self.statistics.normalizer()
         return Controller(self.observation_space, normalizer, self._evaluator, self._actions)
+
+    def is_acting(self) -> bool:
+        """Whether μ_θ is other than zero, as after a warm start."""
+        probes = np.random.default_rng(0).standard_normal((4, self.n_inputs))
+        return bool(self._evaluator.bind(self.parameters_to_vector())(probes).any())
 
     def update_statistics(self, observations: Moments) -> None:
         """Take in a batch's observations. Dense networks keep their gains on the raw observation."""

@@ -99,7 +99,7 @@ def make_schedule(
             "The number of phases is contradictory: " + ", ".join(f"{key} means {n}" for key, n in counts.items())
         )
 
-    continuous = callable(function) and not counts
+    continuous = callable(function) and not counts and iterations is None
     total = next(iter(counts.values()), 1 if continuous else DEFAULT_N_PHASES)
 
     def sigma_at(position: float) -> float:

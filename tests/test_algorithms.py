@@ -22,7 +22,7 @@ def test_one_phase_pes_is_its_fixed_sigma_algorithm(exploration):
 
 @pytest.mark.parametrize("exploration", EXPLORATIONS)
 def test_fixed_sigma_algorithm_plus_the_callback_is_pes(exploration):
-    schedule = {"sigma_max": 0.4, "sigma_exponent": 0.7, "n_phases": 4}
+    schedule = {"sigma_exponent": 0.7, "n_phases": 4}
     driven = make(FIXED[exploration]).learn(400, SigmaScheduleCallback(**schedule))
     np.testing.assert_array_equal(theta(driven), theta(make(f"pes-{exploration}", **schedule).learn(400)))
 
@@ -109,6 +109,13 @@ def test_survival_bonus_is_left_out_of_the_update_only(variant, gamma):
     (logged, with_option), (shifted, by_hand) = run(0, survival_bonus=10), run(-10)
     np.testing.assert_allclose(with_option, by_hand, rtol=1e-6)
     np.testing.assert_allclose(logged.returns, np.array(shifted.returns) + 10 * np.array(shifted.lengths))
+
+
+@pytest.mark.parametrize("variant", ["pgpe", "gpomdp"])
+def test_a_warm_start_keeps_its_meaning(variant):
+    model, observation = make(variant, "InvertedPendulum-v5", learning_rate=0), np.array([0.1, 0.01, -0.1, 0.2])
+    model.policy.load_from_vector([0.5, 6, 1, 1])
+    assert model.learn(5000).predict(observation, deterministic=True)[0] == pytest.approx(0.05 + 0.06 - 0.1 + 0.2)
 
 
 def test_mirrored_pairs_share_a_reset_and_oppose_their_noise():

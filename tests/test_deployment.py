@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecNormalize
 from support import BACKENDS, EXPLORATIONS, RAW, Toy, make, reacher, theta, zoo
 
-from sb3_pes import PGPE, DeploymentCallback, evaluate_deployment
+from sb3_pes import PGPE, DeploymentCallback, evaluate_deployment, make_batched_env
 from sb3_pes.cli import main
 from sb3_pes.deploy.evaluation import Interval
 
@@ -46,14 +46,21 @@ def test_saturation_counts_the_noise_free_actions_at_a_bound():
     assert evaluate_deployment(make("pgpe", "CartPole-v1"), "CartPole-v1", 2).saturated_share is None
 
 
-def test_vec_normalize_statistics_are_used_frozen_or_missed_loudly():
-    venv = VecNormalize(make_vec_env(reacher))
+def test_the_models_own_vec_normalize_statistics_are_used():
+    venv, fresh = (VecNormalize(make_vec_env(reacher)) for _ in range(2))
     model = make("pgpe", venv).learn(200)
-    count = venv.obs_rms.count
-    assert evaluate_deployment(model, venv, 4) == evaluate_deployment(model, reacher(), 4) and venv.obs_rms.count == count
+    expected = evaluate_deployment(model, venv, 4)
     model.save("model")
-    with pytest.raises(ValueError, match="statistics are missing"):
-        evaluate_deployment(PGPE.load("model"), reacher(), 4)
+    assert evaluate_deployment(PGPE.load("model"), reacher(), 4) == evaluate_deployment(model, fresh, 4) == expected
+    assert venv.obs_rms.count == pytest.approx(200, abs=0.01)
+    raw = make("pgpe", policy_kwargs=RAW).learn(200)
+    assert evaluate_deployment(raw, venv, 4) == evaluate_deployment(raw, reacher(), 4)
+
+
+def test_a_batched_env_is_evaluated_on_the_real_one():
+    venv = make_batched_env("Reacher-v5", 4)
+    evaluate_deployment(make("pgpe"), venv, 2)
+    assert venv.template.unwrapped.data.time == pytest.approx(1.0)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

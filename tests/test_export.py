@@ -13,7 +13,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from support import ROOT, SoftsignPolicy, Toy, make, plain_returns, randomised, reacher, zoo
 
 from sb3_pes import PES, PGPE, export
@@ -128,9 +128,18 @@ def test_files_record_the_env_and_test_vectors():
     np.testing.assert_allclose(model.predict(np.array(observations), deterministic=True)[0], actions, rtol=1e-6)
 
 
-def without_statistics():
-    make("pgpe", VecNormalize(make_vec_env(reacher))).learn(40).save("model")
-    return PGPE.load("model")
+class OwnVecEnv(DummyVecEnv):
+    pass
+
+
+def test_a_checkpoint_exports_with_its_own_statistics_and_no_side_file():
+    venv = VecNormalize(make_vec_env(reacher))
+    model = make("pgpe", venv).learn(40)
+    model.save("early"), export(model, "expected.json")
+    model.learn(400)
+    for env in (None, venv):
+        export(PGPE.load("early", env), "model.json")
+        assert Path("model.json").read_text() == Path("expected.json").read_text()
 
 
 @pytest.mark.parametrize(
@@ -143,7 +152,16 @@ def without_statistics():
             "RescaleAction",
         ),
         (lambda: make("pgpe", VecFrameStack(make_vec_env(reacher), 2)), "out.h", "VecFrameStack"),
-        (without_statistics, "out.h", "statistics are missing"),
+        (
+            lambda: make("pgpe", OwnVecEnv([lambda: gym.wrappers.NormalizeObservation(reacher())])),
+            "out.h",
+            "NormalizeObservation",
+        ),
+        (
+            lambda: make("pgpe", VecNormalize(make_vec_env(lambda: Toy(MIXED)), norm_obs_keys=["position"])),
+            "out.h",
+            "statistics",
+        ),
         (lambda: make("pgpe", None, SoftsignPolicy), "out.h", "SoftsignPolicy"),
         (lambda: make("pgpe"), "out.c", "suffix"),
     ],

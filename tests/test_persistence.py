@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 from support import BACKENDS, PLAIN, ROOT, VARIANTS, make, python, reacher, theta
 
 from sb3_pes import GPOMDP, PES, SLPG
@@ -42,9 +43,30 @@ def test_resuming_in_a_new_process_is_bit_for_bit():
 
 
 def test_a_checkpoint_resumes_a_spread_schedule_exactly():
-    whole = make("pes-action", n_phases=5).learn(400, CheckpointCallback(120, "."))
-    resumed = PES.load("rl_model_120_steps", reacher()).learn(280, reset_num_timesteps=False)
+    whole = make("pes-action", n_phases=5).learn(400, CheckpointCallback(90, "."))
+    resumed = PES.load("rl_model_90_steps", reacher())
+    resumed.learn(400 - resumed.num_timesteps, reset_num_timesteps=False)
     np.testing.assert_array_equal(theta(resumed), theta(whole))
+
+
+def test_vec_normalize_resumes_exactly_without_its_side_file():
+    def env():
+        return VecNormalize(make_vec_env(reacher))
+
+    make("gpomdp", env()).learn(80).save("model")
+    moved = make("gpomdp", env()).learn(80)
+    moved.set_env(env())
+    for resumed in (GPOMDP.load("model", env()), moved):
+        np.testing.assert_array_equal(theta(resumed.learn(80)), theta(make("gpomdp", env()).learn(160)))
+    with pytest.raises(ValueError, match="trained under a VecNormalize"):
+        GPOMDP.load("model", reacher()).learn(1)
+
+
+@pytest.mark.parametrize("change", [{"exploration": "parameter"}, {"natural_gradient": False}, {"sigma_max": 2.0}])
+def test_load_refuses_to_change_the_meaning_of_what_was_learned(change):
+    make("slpg-action").learn(40).save("model")
+    with pytest.raises(ValueError, match=f"trained with {next(iter(change))}="):
+        SLPG.load("model", **change)
 
 
 def test_an_unseeded_model_resumes_exactly_too():

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sb3_contrib import ARS, TRPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.env_util import make_vec_env
 from support import make, record
 
@@ -61,6 +61,18 @@ def test_custom_schedules(variant, settings, expected):
 def test_too_small_a_budget_says_so(settings):
     with pytest.warns(UserWarning, match="budget is too small"):
         make("pes-action", **settings).learn(3 * ITERATION)
+
+
+def test_a_schedule_in_a_list_subclass_advances_and_an_interrupt_releases_the_learning_rate():
+    class Interrupting(CallbackList):
+        def _on_rollout_end(self):
+            if self.model.iteration == 2:
+                raise KeyboardInterrupt
+
+    model, schedule = make("gpomdp"), SigmaScheduleCallback(iterations_per_phase=1, phase_learning_rates=[0.9, 0.8, 0.7])
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(400, Interrupting([schedule]))
+    assert model.sigma == 0.5 and record(model, 1).rates == [0.2]
 
 
 def test_a_budget_that_just_suffices_is_silent(recwarn):

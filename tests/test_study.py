@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.image import imread
-from support import reacher, theta
+from support import reacher, theta, zoo
 
 from sb3_pes import PES, evaluate_deployment
 from sb3_pes.cli import main
@@ -55,6 +55,9 @@ def test_a_study_survives_a_failure_resumes_and_reports(capsys):
     assert "3 already finished" in capsys.readouterr().err and (first / "result.json").stat().st_mtime_ns == before
     np.testing.assert_array_equal(theta(PES.load(lost / "Reacher-v5.zip")), expected)
 
+    zoo("train", "--algo pes --env Reacher-v5 -i", first / "Reacher-v5.zip")
+    assert PES.load("logs/pes/Reacher-v5_1/Reacher-v5.zip").iteration == 20
+
     assert main([*command, "-n", "40"]) == 2
     assert "other settings" in capsys.readouterr().err
 
@@ -67,6 +70,8 @@ def test_a_study_survives_a_failure_resumes_and_reports(capsys):
         (STUDY.replace("slpg", "ppo"), "'ppo'"),
         (STUDY.replace("algo:", "algos:"), "algos"),
         ("a: [", "expected"),
+        (STUDY.replace("{sigma: -1}", "[x]"), "hyperparams of 'broken'"),
+        (STUDY.replace("Reacher-v5", "[]"), "at least one env"),
     ],
 )
 def test_a_bad_study_file_names_the_cause(text, message, capsys):

@@ -164,6 +164,20 @@ def test_optimize_and_trial_id(algo):
         assert (model.n_episodes, model.lr_schedule(1)) == (2 ** trial.params["n_episodes_pow"], trial.params["learning_rate"])
 
 
+def test_optimize_respects_bounds_on_sigma():
+    train("  sigma_min: 0.05\n  sigma_max: 0.06\n", "-optimize --n-trials 2 --n-evaluations 1 --no-optim-plots", algo="slpg")
+    assert len(pd.read_csv(next(Path("logs/slpg").glob("report*.csv")))) == 2
+
+
+def test_resuming_goes_on_with_the_runs_own_configuration():
+    train("  exploration: action\n  normalize: true\n")
+    zoo("train", f"--algo pes --env Reacher-v5 -i {RUN}/Reacher-v5.zip")
+    assert load_results("logs/pes/Reacher-v5_2")["l"].tolist() == [10] * 40
+    PES("LinearPolicy", "Reacher-v5", exploration="action", n_episodes=3).save("from_python")
+    zoo("train", "--algo pes --env Reacher-v5 -i from_python.zip -n 1")
+    assert len(load_results("logs/pes/Reacher-v5_3")) == 3
+
+
 def test_optimize_reports_a_bad_setting_instead_of_pruning():
     with pytest.raises(ValueError, match="gamma"):
         train("  gamma: 7\n", "-optimize --n-trials 2 --no-optim-plots")
@@ -249,6 +263,7 @@ def test_files_as_people_type_them(content):
         (CONFIG.replace("400", "lots"), "n_timesteps.*lots"),
         (CONFIG + "  learning_rate: 0,1\n", "learning_rate.*0,1"),
         (CONFIG + "  sigma: 1\n", "sigma"),
+        (CONFIG + "  n_episodes: 8\n", "'n_episodes' is given twice"),
     ],
 )
 def test_a_bad_file_names_the_cause(config, message):

@@ -14,6 +14,7 @@ from sb3_pes import checks
 from sb3_pes.base import EpisodicPolicyGradient
 from sb3_pes.controller import Controller
 from sb3_pes.deploy.pipeline import deployed_controller
+from sb3_pes.normalization import vec_statistics
 from sb3_pes.rollout.batch import Limits, Plan
 from sb3_pes.rollout.player import Player
 
@@ -88,13 +89,13 @@ def evaluate_deployment(
     venv = model._wrap_env(maybe_make_env(env, verbose=0))
     check_for_correct_spaces(venv, model.observation_space, model.action_space)
     player = Player(venv, n_episodes, "env", False, 0, Limits(model.max_episode_length, model.max_batch_mb))
-    normalize = unwrap_vec_normalize(venv)
-    if normalize is None or not normalize.norm_obs:
+    # An outermost VecNormalize is bypassed in favour of the model's own statistics; a deeper one can't be.
+    if vec_statistics(unwrap_vec_normalize(player.stack.core)) is None:
         controller = deployed_controller(model)
-    elif model.policy.normalize_obs:
+    elif model.vec_normalize_statistics() is None:
         raise ValueError("env has a VecNormalize with norm_obs=True, but the model was trained on raw observations")
     else:
-        controller = player.adapt(model.policy.controller())
+        controller = model.policy.controller()
 
     clean, noisy = paired_plans(model, controller, n_episodes, [seed])
     counts, space = np.zeros(2), model.action_space

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from gymnasium import spaces
-
 from sb3_pes.base import EpisodicPolicyGradient
 from sb3_pes.controller import Controller
 from sb3_pes.normalization import vec_normalizer
@@ -11,16 +9,12 @@ from sb3_pes.normalization import vec_normalizer
 
 def deployed_controller(model: EpisodicPolicyGradient) -> Controller:
     """The model's controller, with the statistics of the VecNormalize that it was trained under folded in."""
-    controller, normalize = model.policy.controller(), model.get_vec_normalize_env()
-    if not model.env_record["vec_normalize"]:
+    controller, statistics = model.policy.controller(), model.vec_normalize_statistics()
+    if statistics is None:
         return controller
-    if normalize is None or not normalize.norm_obs:
+    if isinstance(statistics["obs_rms"], dict) or statistics["obs_rms"].mean.shape != model.observation_space.shape:
         raise ValueError(
-            "The model was trained under VecNormalize, whose statistics are missing: "
-            "load it with env=VecNormalize.load('vecnormalize.pkl', venv)"
+            "The model's VecNormalize is over Dict observations or beneath another wrapper, so its statistics "
+            "can't be folded into the controller: train with normalize_obs instead"
         )
-    if not isinstance(model.observation_space, spaces.Box):
-        raise ValueError(
-            "A VecNormalize over Dict observations can't be folded into the controller: use normalize_obs instead"
-        )
-    return replace(controller, normalizer=vec_normalizer(normalize))
+    return replace(controller, normalizer=vec_normalizer(statistics))

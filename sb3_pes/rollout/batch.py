@@ -8,11 +8,17 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_pes.controller import Controller
-from sb3_pes.errors import LimitError
+from sb3_pes.errors import DivergenceError, LimitError
 from sb3_pes.normalization import Moments
 
 # The estimators hold about this many copies of a batch at once.
 _WORKING_COPIES = 4
+
+
+def check_finite(observations: np.ndarray, rewards: np.ndarray) -> None:
+    for name, values in (("observation", observations), ("reward", rewards)):
+        if not np.isfinite(values).all():
+            raise DivergenceError(f"The env returned a NaN or infinite {name}.")
 
 
 def mirror(noise: np.ndarray, n_episodes: int, axis: int) -> np.ndarray:

@@ -8,16 +8,17 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pes.controller import Controller
-from sb3_pes.errors import BackendError, DivergenceError
-from sb3_pes.normalization import vec_normalizer
-from sb3_pes.rollout.batch import Batch, Limits, Plan
+from sb3_pes.errors import BackendError
+from sb3_pes.normalization import vec_normalizer, vec_statistics
+from sb3_pes.rollout.batch import Batch, Limits, Plan, check_finite
 from sb3_pes.rollout.pools import GymPool, VecPool, frozen
 from sb3_pes.rollout.remote import RemoteEpisodes
 from sb3_pes.rollout.simulated import SimulatedEpisodes
 from sb3_pes.rollout.stack import EnvStack
 from sb3_pes.rollout.stepped import play_stepped
-from sb3_pes.sim.choice import LiveSimulation, horizon_of
+from sb3_pes.sim.choice import LiveSimulation
 from sb3_pes.sim.vec_env import BatchedVecEnv
+from sb3_pes.wrappers import horizon_of
 
 
 class Player:
@@ -40,7 +41,7 @@ class Player:
     def _choose(self) -> None:
         self._live: LiveSimulation | None = None
         self._kernels: dict[Any, SimulatedEpisodes] = {}
-        self._layout: Any = None
+        self._layout: Any = None  # so that a choice which raises is made again
         self.reason = "episodes are played on Ray workers" if self._remote else "it was asked for"
         if self._requested != "env" and not self._remote:
             try:
@@ -72,9 +73,8 @@ class Player:
 
     def adapt(self, controller: Controller) -> Controller:
         """The controller, taking over the work of a `VecNormalize` that rollouts bypass."""
-        if self.stack.normalize is None or not self.stack.normalize.norm_obs:
-            return controller
-        return replace(controller, normalizer=vec_normalizer(self.stack.normalize))
+        statistics = vec_statistics(self.stack.normalize)
+        return controller if statistics is None else replace(controller, normalizer=vec_normalizer(statistics))
 
     def _play(self, plan: Plan) -> Batch:
         horizons = [horizon_of(env) for env in self.stack.envs]
@@ -88,7 +88,7 @@ class Player:
             return self._kernels[shape].play(plan, horizon, self._limits)
         if self._remote is not None:
             return self._remote.play(plan, self._limits)
-        if self.stack.envs and type(self.stack.core) is not BatchedVecEnv:
+        if self.stack.envs:
             return play_stepped(GymPool(self.stack.envs), plan, self._limits)
         self._vec_pool = VecPool(self.stack.core)
         with frozen(self._vec_pool.normalize):
@@ -97,9 +97,7 @@ class Player:
     def play(self, plan: Plan) -> Batch:
         start = time.time()
         batch = self._play(plan)
-        for name, values in (("observation", batch.observations.var), ("reward", batch.returns)):
-            if not np.isfinite(values).all():
-                raise DivergenceError(f"The env returned a NaN or infinite {name}.")
+        check_finite(batch.observations.var, batch.returns)
         # The episodes ran side by side. Monitor files want them one after another.
         batch.end_times = start + np.arange(1, plan.n_episodes + 1) * ((time.time() - start) / plan.n_episodes)
         return batch

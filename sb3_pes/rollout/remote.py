@@ -14,7 +14,7 @@ from sb3_pes.cluster import connect
 from sb3_pes.rollout.batch import Batch, Limits, Plan
 from sb3_pes.rollout.pools import GymPool
 from sb3_pes.rollout.stepped import Episode, collect, new_episodes, play_queues
-from sb3_pes.sim.self_check import plain_state
+from sb3_pes.sim.edits import plain_state
 
 
 def _restore(env: MujocoEnv, state: dict[str, Any]) -> None:

@@ -11,8 +11,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
 
 from sb3_pes.rollout.batch import Batch
-from sb3_pes.sim.choice import horizon_of, wrappers_of
 from sb3_pes.sim.vec_env import BatchedVecEnv
+from sb3_pes.wrappers import horizon_of, wrappers_of
 
 
 def _write(monitor: Monitor | VecMonitor, returns: np.ndarray, lengths: np.ndarray, end_times: np.ndarray) -> None:
@@ -75,7 +75,7 @@ class EnvStack:
     def unrecorded(self) -> Iterator[None]:
         """Episodes played meanwhile leave no trace in the envs' monitors."""
         blank = {"results_writer": None, "total_steps": 0}
-        monitors = [monitor for env in self.envs for monitor in self._monitors(env)]
+        monitors = [monitor for env in getattr(self.core.unwrapped, "envs", ()) for monitor in self._monitors(env)]
         saved = []
         for monitor in monitors:
             fresh: dict[str, Any] = blank | {name: [] for name in ("episode_returns", "episode_lengths", "episode_times")}

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_pes.errors import DivergenceError
-from sb3_pes.rollout.batch import Batch, Limits, Plan, Steps, moments
+from sb3_pes.rollout.batch import Batch, Limits, Plan, Steps, check_finite, moments
 from sb3_pes.rollout.pools import GymPool, VecPool
 
 # Steps are buffered and accounted for in blocks, which keeps NumPy calls out of the stepping loop.
@@ -32,9 +31,7 @@ class Episode:
 
     def add(self, plan: Plan, features: np.ndarray, noise: np.ndarray, rewards: np.ndarray) -> None:
         features, rewards = features.copy(), rewards.copy()
-        for name, values in (("observation", features), ("reward", rewards)):
-            if not np.isfinite(values).all():
-                raise DivergenceError(f"The env returned a NaN or infinite {name}.")
+        check_finite(features, rewards)  # at once, since such an episode may never end
         if self._rng is not None:
             self.blocks.append(Steps(plan.controller.inputs(features), noise.copy(), rewards))
         # Running sums in step order, so that the totals don't depend on where blocks end.

@@ -3,37 +3,17 @@
 from collections.abc import Sequence
 
 import gymnasium as gym
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_pes.errors import BackendError
 from sb3_pes.sim.self_check import self_check
 from sb3_pes.sim.simulation import Blueprint, Simulation
+from sb3_pes.wrappers import horizon_of, is_transparent, wrappers_of
 
 BACKENDS = ("auto", "compiled", "mujoco", "env")
 
 # A model edited more often than this would spend its time in the compiler.
 _MAX_COMPILATIONS = 4
-
-# By name, because importing the zoo replaces Gymnasium's class with a subclass of its own.
-_TIME_LIMITS = {("gymnasium.wrappers.common", "TimeLimit"), ("rl_zoo3.gym_patches", "PatchedTimeLimit")}
-
-
-def wrappers_of(env: gym.Env) -> list[gym.Wrapper]:
-    return [env, *wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
-
-
-def is_time_limit(wrapper: gym.Wrapper) -> bool:
-    return (type(wrapper).__module__, type(wrapper).__name__) in _TIME_LIMITS
-
-
-def horizon_of(env: gym.Env) -> int | None:
-    return min((wrapper._max_episode_steps for wrapper in wrappers_of(env) if is_time_limit(wrapper)), default=None)  # type: ignore[attr-defined]
-
-
-def is_transparent(wrapper: gym.Wrapper) -> bool:
-    """Whether the wrapper leaves observations, actions and rewards alone."""
-    return type(wrapper) in (Monitor, OrderEnforcing, PassiveEnvChecker) or is_time_limit(wrapper)
 
 
 def _check_wrappers(envs: Sequence[gym.Env]) -> None:

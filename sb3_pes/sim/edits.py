@@ -1,13 +1,20 @@
-"""Noticing, in microseconds, that a live model has been edited."""
+"""Edits to a live env: noticing them in microseconds, and keeping them in a copy."""
 
 import functools
 import operator
+from typing import Any
 
 import mujoco
 import numpy as np
+from gymnasium.envs.mujoco import MujocoEnv
 
 # Large, and either only drawn or fixed when the model is compiled.
 _UNWATCHED = ("tex_", "skin_", "mat_", "mesh_", "bvh_", "oct_", "light_", "name", "path", "key_")
+
+
+def plain_state(env: MujocoEnv) -> dict[str, Any]:
+    """The env's attributes as they are now. Copying or pickling the env itself would rebuild it and lose edits."""
+    return {**vars(env), "render_mode": None, "mujoco_renderer": None}
 
 
 def array_fields(model: mujoco.MjModel) -> dict[str, np.ndarray]:

@@ -8,17 +8,12 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
 from sb3_pes.errors import BackendError
-from sb3_pes.sim.edits import ModelSnapshot
+from sb3_pes.sim.edits import ModelSnapshot, plain_state
 from sb3_pes.sim.engine import INSTABILITIES
 from sb3_pes.sim.simulation import Blueprint, Simulation
 
 _STEPS = 12
 _RESETS = 64
-
-
-def plain_state(env: MujocoEnv) -> dict[str, Any]:
-    """The env's attributes as they are now. Copying or pickling the env itself would rebuild it and lose edits."""
-    return {**vars(env), "render_mode": None, "mujoco_renderer": None}
 
 
 def _twin(env: MujocoEnv, seed: int) -> Any:

@@ -11,7 +11,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from sb3_pes import checks
 from sb3_pes.errors import BackendError
-from sb3_pes.sim.choice import BACKENDS, LiveSimulation, horizon_of
+from sb3_pes.sim.choice import BACKENDS, LiveSimulation
+from sb3_pes.wrappers import horizon_of
 
 
 class BatchedVecEnv(VecEnv):

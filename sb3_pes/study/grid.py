@@ -60,14 +60,16 @@ def configure(
 ) -> Configuration:
     """The entry for `env` in `conf_file`, or in the algorithm's default file, with `hyperparams` on top."""
     checks.one_of(f"The algo of {name!r}", algo, ALGORITHMS)
+    if not isinstance(hyperparams or {}, dict):
+        raise ValueError(f"The hyperparams of {name!r} must map settings to values, got {hyperparams!r}")
     path = default_config(algo, hyperparams) if conf_file is None else find_config(conf_file)
     check_entries(path)
     entries = read_mapping(path)
     if env not in entries and "default" not in entries:
         raise ValueError(f"{path} has no entry for {env} and no default")
-    return Configuration(
-        name, algo, env, entries[env if env in entries else "default"] | (hyperparams or {}), list(gym_packages)
-    )
+    settings = entries[env if env in entries else "default"] | (hyperparams or {})
+    settings["n_timesteps"] = checks.count(f"The n_timesteps of {name!r}", settings.get("n_timesteps"))
+    return Configuration(name, algo, env, settings, list(gym_packages))
 
 
 def _only_keys(what: str, mapping: Any, required: set[str], optional: set[str]) -> None:
@@ -86,10 +88,12 @@ def read_study(path: Path) -> list[Configuration]:
     _only_keys(str(path), study, {"envs", "configurations"}, {"gym_packages"})
     if not isinstance(study["configurations"], dict):
         raise ValueError(f"In {path}, configurations must map names to settings, got {study['configurations']!r}")
+    if not study["envs"] or not study["configurations"]:
+        raise ValueError(f"{path} needs at least one env and one configuration")
     configurations = []
     for name, entry in study["configurations"].items():
         _only_keys(f"In {path}, {name!r}", entry, {"algo"}, {"conf_file", "hyperparams"})
-        if "conf_file" in entry and (beside := path.parent / entry["conf_file"]).is_file():
+        if entry.get("conf_file") and (beside := path.parent / entry["conf_file"]).is_file():
             entry["conf_file"] = beside
         packages = _as_list(study.get("gym_packages"))
         configurations += [configure(str(name), env, **entry, gym_packages=packages) for env in _as_list(study["envs"])]

@@ -5,6 +5,7 @@ import io
 import json
 import queue
 import shutil
+import signal
 import tarfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,11 +24,16 @@ from sb3_pes.study.worker import RESULT_FILE, execute
 Outcome = tuple[Run, tuple[bytes | None, str]]
 
 
+def _new_process() -> ProcessPoolExecutor:
+    # Ctrl-C must end the process: the zoo would swallow it and pass a partial run off as finished.
+    return ProcessPoolExecutor(1, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL))
+
+
 def _on_processes(runs: Sequence[Run], jobs: int) -> Iterator[Outcome]:
     # One executor per process, so that a run which kills its process takes no other run along.
     jobs = min(jobs, len(runs))
     threads = max(1, cpu_count() // jobs)
-    executors = [ProcessPoolExecutor(1) for _ in range(jobs)]
+    executors = [_new_process() for _ in range(jobs)]
     idle: queue.SimpleQueue[int] = queue.SimpleQueue()
     for index in range(jobs):
         idle.put(index)
@@ -37,7 +43,7 @@ def _on_processes(runs: Sequence[Run], jobs: int) -> Iterator[Outcome]:
         try:
             return run, executors[index].submit(execute, run, threads).result()
         except BrokenProcessPool as error:
-            executors[index] = ProcessPoolExecutor(1)
+            executors[index] = _new_process()
             return run, (None, f"{error}\nThe run's process died.")
         finally:
             idle.put(index)
@@ -93,7 +99,7 @@ def run_study(runs: Sequence[Run], root: Path, jobs: int | None, ray_address: st
         return []
 
     def size(run: Run) -> float:
-        return float(run.configuration.hyperparams.get("n_timesteps", 1))
+        return run.configuration.hyperparams["n_timesteps"]
 
     todo.sort(key=size, reverse=True)
     outcomes = _on_ray(todo, ray_address) if ray_address else _on_processes(todo, jobs or cpu_count())

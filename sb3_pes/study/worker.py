@@ -21,6 +21,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_pes.deploy.evaluation import evaluate_deployment
 from sb3_pes.study.grid import Run
 from sb3_pes.zoo import register
+from sb3_pes.zoo.config import read_saved
 from sb3_pes.zoo.runs import open_run
 
 RESULT_FILE, CURVE_FILE = "result.json", "curve.csv"
@@ -72,6 +73,9 @@ def _train_and_evaluate(run: Run, scratch: Path) -> Path:
     seconds = time.perf_counter() - start
 
     [folder] = (scratch / configuration.algo).iterdir()
+    # The recorder writes to this scratch folder, so it has no place in a configuration that -i may read.
+    [saved] = folder.glob("*/config.yml")
+    saved.write_text(yaml.dump(read_saved(saved) | {"callback": hyperparams["callback"][:-1]}))
     model, env = open_run(folder, n_envs=_EVALUATION_ENVS)
     report = evaluate_deployment(model, env, run.eval_episodes, run.seed)
     env.close()

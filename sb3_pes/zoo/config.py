@@ -38,10 +38,27 @@ def as_meant(value: Any) -> Any:
     return None if isinstance(value, str) and value == "None" else value
 
 
+def read_saved(path: Path) -> Any:
+    """A file that the zoo wrote into a run folder. It holds Python objects; like the model beside it, it is trusted."""
+    return yaml.load(path.read_bytes(), Loader=yaml.UnsafeLoader)
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where YAML would silently keep the last."""
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node = super().compose_mapping_node(anchor)
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index] and key.value != "<<":
+                raise ValueError(f"{key.value!r} is given twice in {self.name}, again on line {key.start_mark.line + 1}")
+        return node
+
+
 def read_mapping(path: Path) -> dict[str, Any]:
     try:
         with path.open(encoding="utf-8") as file:
-            content = as_meant(yaml.safe_load(file))
+            content = as_meant(yaml.load(file, _Loader))
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} must be saved as UTF-8 text") from error
     if not isinstance(content, dict):

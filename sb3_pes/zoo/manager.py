@@ -1,5 +1,6 @@
 """Changes to the zoo's ExperimentManager. Each takes effect for this package's algorithms only."""
 
+import contextlib
 import functools
 import sys
 from collections import OrderedDict
@@ -12,20 +13,30 @@ from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_pes import checks
-from sb3_pes.sim.choice import is_time_limit
-from sb3_pes.zoo.config import as_meant, check_entries, default_config, find_config
+from sb3_pes.wrappers import is_time_limit
+from sb3_pes.zoo.config import as_meant, check_entries, default_config, find_config, read_saved
+from sb3_pes.zoo.search import BOUNDED_SIGMA
 
 _ZOO_EVAL_FREQ = 25_000
 _EVALUATIONS_PER_RUN = 20
 _ALL_PLOTS_RANGE = 2_000_000  # all_plots fails on a run whose first evaluation comes later
 
 
+def _earlier_settings(read: Callable[..., Any], manager: Any) -> dict[str, Any]:
+    """What `-i` goes on with: the configuration of the model's run, or else nothing but a budget."""
+    path = Path(manager.trained_agent).parent / manager.env_name / "config.yml"
+    if path.is_file():
+        print(f"Loading hyperparameters from: {path}")
+        return dict(read_saved(path))
+    with contextlib.redirect_stdout(None):
+        return {"n_timesteps": read(manager)[0]["n_timesteps"]}
+
+
 def _read_hyperparameters(original: Callable[..., Any], manager: Any) -> Any:
     overrides = manager.custom_hyperparams or {}
     zoo_folder = Path(sys.modules["rl_zoo3"].__path__[0])
-    if Path(manager.config) == zoo_folder / "hyperparams" / f"{manager.algo}.yml":
-        manager.config = str(default_config(manager.algo, overrides))
-    manager.config = str(find_config(manager.config))
+    has_no_file = Path(manager.config) == zoo_folder / "hyperparams" / f"{manager.algo}.yml"
+    manager.config = str(default_config(manager.algo, overrides) if has_no_file else find_config(manager.config))
     if manager.config.endswith((".yml", ".yaml")):
         check_entries(Path(manager.config))
     if manager.storage and manager.study_name and manager.trial_id == 0:  # the zoo takes trial 0 for "none"
@@ -33,14 +44,15 @@ def _read_hyperparameters(original: Callable[..., Any], manager: Any) -> Any:
 
     # The zoo would let any --env-kwargs replace all of the file's, the horizon included.
     command_kwargs, manager.env_kwargs = manager.env_kwargs, {}
-    hyperparams = {"policy": "LinearPolicy"} | as_meant(original(manager)[0])
+    given = (
+        _earlier_settings(original, manager) | overrides if has_no_file and manager.continue_training else original(manager)[0]
+    )
+    hyperparams = {"policy": "LinearPolicy"} | as_meant(given)
     if env_kwargs := {**(hyperparams.pop("env_kwargs", None) or {}), **command_kwargs}:
         # enjoy and record_video rebuild the env from the saved arguments.
         hyperparams["env_kwargs"] = manager.args.env_kwargs = env_kwargs
     manager.eval_env_kwargs = env_kwargs | (manager._eval_env_kwargs_args or {})
 
-    if "sigma_final" in overrides and "n_phases" not in overrides:
-        hyperparams.pop("n_phases", None)
     hyperparams["n_timesteps"] = checks.count(
         "n_timesteps", manager.n_timesteps if manager.n_timesteps > 0 else hyperparams.get("n_timesteps")
     )
@@ -85,6 +97,13 @@ def _create_callbacks(original: Callable[..., Any], manager: Any) -> None:
         evaluation.callback = ConvertCallback(slow_down)
 
 
+def _objective(original: Callable[..., Any], manager: Any, trial: Any) -> Any:
+    settings = manager._hyperparams
+    bounds = ("sigma_min", "sigma_max") if manager.algo == "slpg" else ("sigma_final",)
+    trial.set_user_attr(BOUNDED_SIGMA, any(settings.get(name) is not None for name in bounds))
+    return original(manager, trial)
+
+
 def _learn(original: Callable[..., Any], manager: Any, model: Any) -> None:
     try:
         original(manager, model)
@@ -107,4 +126,5 @@ def adapt_manager(manager_class: type, algos: Collection[str]) -> None:
 
     replace("read_hyperparameters", _read_hyperparameters)
     replace("create_callbacks", _create_callbacks)
+    replace("objective", _objective)
     replace("learn", _learn)

@@ -5,12 +5,12 @@ import importlib
 import sys
 from pathlib import Path
 
-import yaml
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_pes import checks
 from sb3_pes.base import EpisodicPolicyGradient
 from sb3_pes.zoo import ALGORITHMS
+from sb3_pes.zoo.config import read_saved
 
 
 def open_run(path: Path, best: bool = False, n_envs: int = 1) -> tuple[EpisodicPolicyGradient, VecEnv]:
@@ -21,8 +21,7 @@ def open_run(path: Path, best: bool = False, n_envs: int = 1) -> tuple[EpisodicP
     arguments_file = next(folder.glob("*/args.yml"), None)
     if arguments_file is None:
         raise FileNotFoundError(f"{folder} is not a zoo run folder such as logs/pes/Swimmer-v5_1: it has no <env>/args.yml")
-    # The zoo writes Python objects into this file. Like the model beside it, it is trusted.
-    arguments = yaml.load(arguments_file.read_bytes(), Loader=yaml.UnsafeLoader)
+    arguments = read_saved(arguments_file)
     algorithm = ALGORITHMS[checks.one_of("The run's algorithm", arguments["algo"], ALGORITHMS)]
     for package in arguments["gym_packages"]:
         importlib.import_module(package)
