@@ -28,5 +28,5 @@ class Parking(gym.Env):
 gym.register("Parking-v0", Parking, max_episode_steps=50)
 
 if __name__ == "__main__":
-    model = PES("LinearPolicy", gym.make("Parking-v0"), sigma_max=1.0, seed=0).learn(80_000)
+    model = PES("LinearPolicy", gym.make("Parking-v0"), seed=0).learn(80_000)
     print(evaluate_deployment(model, gym.make("Parking-v0")))

@@ -11,7 +11,7 @@ from sb3_pes.callbacks import SigmaScheduleCallback
 from sb3_pes.exploration import Estimate
 from sb3_pes.learned_sigma import LearnedSigma
 from sb3_pes.policies import DeterministicPolicy
-from sb3_pes.settings import DEFAULT_FIRST_SIGMA, DEFAULT_SIGMA
+from sb3_pes.settings import default_sigma
 
 Policy = str | type[DeterministicPolicy]
 Env = GymEnv | str | None
@@ -25,7 +25,8 @@ class _GivenSigma(EpisodicPolicyGradient):
         self.sigma = sigma
 
     def _setup_sigma(self) -> None:
-        self.sigma = vars(self)["sigma"]
+        given = vars(self)["sigma"]
+        self.sigma = default_sigma(self.exploration, self.action_space, changing=False) if given is None else given
 
     @classmethod
     def setting_names(cls) -> set[str]:
@@ -35,7 +36,7 @@ class _GivenSigma(EpisodicPolicyGradient):
 class GPOMDP(_GivenSigma):
     """Gaussian noise on every action, at a fixed σ.
 
-    :param sigma: the noise's standard deviation
+    :param sigma: the noise's standard deviation; by default 0.5 times half the action range
     :param kwargs: see `EpisodicPolicyGradient`
     """
 
@@ -44,7 +45,7 @@ class GPOMDP(_GivenSigma):
         policy: Policy,
         env: Env,
         learning_rate: LearningRate = None,
-        sigma: float = DEFAULT_SIGMA["action"],
+        sigma: float | None = None,
         **kwargs: Any,
     ) -> None:
         vars(self)["sigma"] = sigma
@@ -54,7 +55,7 @@ class GPOMDP(_GivenSigma):
 class PGPE(_GivenSigma):
     """Gaussian noise on θ, drawn once per episode, at a fixed σ.
 
-    :param sigma: the noise's standard deviation
+    :param sigma: the noise's standard deviation; by default 0.1 times half the action range
     :param kwargs: see `EpisodicPolicyGradient`
     """
 
@@ -63,7 +64,7 @@ class PGPE(_GivenSigma):
         policy: Policy,
         env: Env,
         learning_rate: LearningRate = None,
-        sigma: float = DEFAULT_SIGMA["parameter"],
+        sigma: float | None = None,
         **kwargs: Any,
     ) -> None:
         vars(self)["sigma"] = sigma
@@ -74,7 +75,7 @@ class PES(_GivenSigma):
     """Phased exploration: GPOMDP or PGPE at σ_p = sigma_max · (p + 1)^−sigma_exponent in phase p, then at the last σ.
 
     :param exploration: "action" or "parameter"
-    :param sigma_max: σ in the first phase; by default 1 for action noise and 0.3 for parameter noise
+    :param sigma_max: σ in the first phase; by default half the action range, times 0.3 for parameter noise
     :param sigma_exponent: y
     :param n_phases: P; 10 unless another setting implies it
     :param sigma_final: instead of `n_phases`: use the fewest phases that reach this σ or less
@@ -107,7 +108,6 @@ class PES(_GivenSigma):
         super().__init__(policy, env, learning_rate, exploration=exploration, **kwargs)
 
     def _own_schedule(self) -> SigmaScheduleCallback:
-        assert self.sigma_max is not None
         return SigmaScheduleCallback(
             self.sigma_max,
             self.sigma_exponent,
@@ -118,9 +118,8 @@ class PES(_GivenSigma):
         )
 
     def _setup_sigma(self) -> None:
-        self.sigma_max = checks.positive(
-            "sigma_max", DEFAULT_FIRST_SIGMA[self.exploration] if self.sigma_max is None else self.sigma_max
-        )
+        if self.sigma_max is None:
+            self.sigma_max = default_sigma(self.exploration, self.action_space, changing=True)
         first = self._own_schedule().schedule.sigma(0)
         self.sigma = vars(self)["sigma"] if self.iteration else first
 
@@ -174,7 +173,8 @@ class SLPG(EpisodicPolicyGradient):
             raise ValueError(f"sigma_min={self.sigma_min!r} must be below sigma_max={self.sigma_max!r}")
         if self.sigma_init is None:
             self.sigma_init = min(
-                max(DEFAULT_FIRST_SIGMA[self.exploration], 2 * low), (low + high) / 2 if high else float("inf")
+                max(default_sigma(self.exploration, self.action_space, changing=True), 2 * low),
+                (low + high) / 2 if high else float("inf"),
             )
         between = f"strictly between sigma_min={low} and sigma_max={high}" if low or high else "a positive, finite number"
         self.sigma_init = checks.number("sigma_init", self.sigma_init, lambda x: low < x < (high or float("inf")), between)

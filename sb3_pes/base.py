@@ -119,7 +119,10 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         seed: int | None = None,
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
+        **kwargs: Any,
     ) -> None:
+        if kwargs:
+            checks.known(type(self).__name__, kwargs, self.setting_names())
         # The env is attached below: BaseAlgorithm would reject unbounded actions, and Dict observations for "MlpPolicy".
         super().__init__(
             policy,
@@ -422,3 +425,8 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
                 callback.on_rollout_end()
         callback.on_training_end()
         return self
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, EpisodicPolicyGradient):
+        raise TypeError(f"model must be a PES, SLPG, GPOMDP or PGPE, got {type(model).__name__}")

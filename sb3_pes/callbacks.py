@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stable_baselines3 import TD3
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import ConstantSchedule
 
+from sb3_pes import checks
 from sb3_pes.noise_targets import is_ars, sigma_setter
 from sb3_pes.schedules import make_schedule
-from sb3_pes.settings import DEFAULT_FIRST_SIGMA
+from sb3_pes.settings import default_sigma
 
 
 class SigmaScheduleCallback(BaseCallback):
@@ -19,7 +21,7 @@ class SigmaScheduleCallback(BaseCallback):
     It drives GPOMDP, PGPE and PES (in place of PES's own schedule), and PPO, A2C, TRPO, TD3, DDPG and ARS.
     The position is kept in `model.sigma_schedule_position`, so it is saved and a later `learn` goes on from it.
 
-    :param sigma_max: σ in the first phase; by default 1 for action noise and 0.3 for parameter noise
+    :param sigma_max: σ in the first phase; by default as PES's
     :param sigma_exponent: y
     :param n_phases: P; 10 unless another setting implies it
     :param sigma_final: instead of `n_phases`: use the fewest phases that reach this σ or less
@@ -46,17 +48,18 @@ class SigmaScheduleCallback(BaseCallback):
         super().__init__(verbose)
         self._sigma_max = sigma_max
         self._settings = sigma_exponent, n_phases, sigma_final, iterations_per_phase, phase_learning_rates, schedule
-        self._make_schedule("action")
+        # Checks the settings now. Where the model decides `sigma_max`, any that `sigma_final` allows will do.
+        stand_in = 1.0 if sigma_final is None else checks.positive("sigma_final", sigma_final)
+        self.schedule = make_schedule(stand_in if sigma_max is None else sigma_max, *self._settings)
         self.cleanup = contextlib.ExitStack()
-
-    def _make_schedule(self, exploration: str) -> None:
-        first = DEFAULT_FIRST_SIGMA[exploration] if self._sigma_max is None else self._sigma_max
-        self.schedule = make_schedule(first, *self._settings)
 
     def _on_training_start(self) -> None:
         self.cleanup.close()
         model = self.model
-        self._make_schedule("parameter" if is_ars(model) else getattr(model, "exploration", "action"))
+        if self._sigma_max is None:
+            exploration = "parameter" if is_ars(model) else getattr(model, "exploration", "action")
+            units = None if isinstance(model, TD3) else model.action_space  # TD3 adds its noise to actions scaled to ±1
+            self.schedule = make_schedule(default_sigma(exploration, units, changing=True), *self._settings)
         self._set_sigma = self.cleanup.enter_context(sigma_setter(model))
         self.cleanup.callback(setattr, model, "lr_schedule", model.lr_schedule)
         self.cleanup.callback(self._check_finished)

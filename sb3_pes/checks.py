@@ -3,8 +3,9 @@
 Numbers may be text, because YAML reads `1e-3` and `2e6` as strings.
 """
 
+import difflib
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +49,12 @@ def one_of(name: str, value: Any, choices: Collection[T]) -> T:
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
+
+
+def known(owner: str, given: Mapping[str, Any], names: Collection[str]) -> None:
+    for name in sorted(given.keys() - set(names)):
+        hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, names, n=1))
+        raise TypeError(f"{owner} has no setting {name!r} (given {given[name]!r}){hint}")
 
 
 def optional(check: Callable[[str, Any], T], name: str, value: Any) -> T | None:

@@ -71,6 +71,7 @@ def _evaluate(args: argparse.Namespace) -> int:
 
 def _export(args: argparse.Namespace) -> int:
     export(open_run(args.run, args.best)[0], args.output, args.precision, args.name)
+    print(f"Wrote {args.output}")
     return 0
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 
+from sb3_pes import checks
 from sb3_pes.files import replacing
 from sb3_pes.normalization import vec_statistics
 
@@ -94,8 +95,8 @@ class PersistentAlgorithm(BaseAlgorithm):
         **kwargs: Any,
     ) -> Self:
         """Open a saved model, as SB3 does. Keyword arguments replace its settings and are checked like new ones."""
-        for name in kwargs.keys() - (cls.setting_names() if kwargs else ()):
-            raise TypeError(f"{cls.__name__} has no setting {name!r} (given {kwargs[name]!r})")
+        if kwargs:
+            checks.known(cls.__name__, kwargs, cls.setting_names())
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
         env = None if env is None else maybe_make_env(env, verbose=0)

@@ -48,7 +48,9 @@ class DeterministicPolicy(BasePolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         exploration: str = "action",
         sigma: Any = 1.0,
+        **kwargs: Any,
     ) -> None:
+        checks.known(type(self).__name__, kwargs, ())
         optimizer_class = _class_in(th.optim, th.optim.Optimizer, "optimizer_class", optimizer_class)
         super().__init__(observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs)
         if "lr" in self.optimizer_kwargs:

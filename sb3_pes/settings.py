@@ -3,14 +3,15 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from sb3_pes import checks
 from sb3_pes.exploration import BASELINES, EXPLORATIONS
 from sb3_pes.sim.choice import BACKENDS
 
-DEFAULT_SIGMA = {"action": 0.5, "parameter": 0.1}
-DEFAULT_FIRST_SIGMA = {"action": 1.0, "parameter": 0.3}
+_FIXED_SIGMA = {"action": 0.5, "parameter": 0.1}
+_FIRST_SIGMA = {"action": 1.0, "parameter": 0.3}
 # A batch is too small to fit a baseline on more features, and the fit grows slow.
 _MAX_FITTED_INPUTS = 128
 
@@ -33,6 +34,17 @@ _CHECKS: dict[str, Any] = {
     "max_batch_mb": checks.positive,
     "seed": partial(checks.optional, partial(checks.count, minimum=0)),
 }
+
+
+def default_sigma(exploration: str, action_space: Any, changing: bool) -> float:
+    """In proportion to the actions' range, so that their units don't matter. A σ that will change starts higher."""
+    sigma = (_FIRST_SIGMA if changing else _FIXED_SIGMA)[exploration]
+    if not isinstance(action_space, spaces.Box):
+        return sigma
+    half_ranges = np.ravel(action_space.high.astype(float) / 2 - action_space.low / 2)
+    # Some envs write "unbounded" as the largest float.
+    half_ranges = half_ranges[(half_ranges > 0) & (half_ranges < 1e30)]
+    return sigma * float(np.exp(np.log(half_ranges).mean())) if len(half_ranges) else sigma
 
 
 def resolve(model: Any) -> None:

@@ -98,6 +98,15 @@ def test_default_steps_ignore_the_rewards_scale_and_offset(variant):
     np.testing.assert_allclose(run(1, 50), run(1, 0), rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_defaults_ignore_the_actions_units(variant):
+    def run(unit):
+        env = gym.wrappers.RescaleAction(reacher(), np.float32(-unit), np.float32(unit))
+        return theta(make(variant, env, n_episodes=8).learn(400)) / unit
+
+    np.testing.assert_allclose(run(1024), run(1), rtol=1e-4, atol=1e-6)
+
+
 @pytest.mark.parametrize("gamma", [1.0, 0.9])
 @pytest.mark.parametrize("variant", ["pgpe", "gpomdp"])
 def test_survival_bonus_is_left_out_of_the_update_only(variant, gamma):

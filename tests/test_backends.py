@@ -20,6 +20,12 @@ class SwimmerSubclass(SwimmerEnv):
     pass
 
 
+def crane_with(method, replacement):
+    env_class = type("OtherCrane", (own_robot.Crane,), {})
+    register_task(env_class)(type("Wrong", (own_robot.CraneTask,), {method: replacement}))
+    return make("pgpe", gym.wrappers.TimeLimit(env_class(), 5))
+
+
 def with_replaced_method():
     env = gym.make("Swimmer-v5")
     env.unwrapped.control_cost = lambda action: 0.0
@@ -54,8 +60,9 @@ def test_the_log_says_which_back_end_and_why(env, backend, reason, capsys):
             make("pgpe", env(), backend="compiled")
 
 
-def test_contacts_compile_on_request():
-    assert make("pgpe", "Hopper-v5", compile_contacts=True).learn(1).active_backend == "compiled"
+@pytest.mark.parametrize("task", ["Hopper", "Walker2d", "HalfCheetah", pytest.param("Ant", marks=pytest.mark.expensive)])
+def test_contacts_compile_on_request(task):
+    assert make("pgpe", f"{task}-v5", compile_contacts=True).learn(1).active_backend == "compiled"
 
 
 @pytest.mark.parametrize(
@@ -64,13 +71,49 @@ def test_contacts_compile_on_request():
         ("reward", lambda self, before, after, action: -after.qpos[:, 0], "reward"),
         ("observe", lambda self, data: np.concatenate([data.qvel, data.qpos], axis=1), "observation"),
         ("reset", lambda self, rng, n: (rng.uniform(0, 1, (n, 4)), np.zeros((n, 4))), "resets"),
+        ("terminated", lambda self, data: False, "termination"),
+        ("terminated", lambda self, data: (np.abs(data.qpos[:, 2:]) > 5).any(axis=1), "termination"),
     ],
 )
 def test_a_wrong_batched_task_is_caught_by_the_self_check(method, wrong, named):
-    env_class = type("OtherCrane", (own_robot.Crane,), {})
-    register_task(env_class)(type("Wrong", (own_robot.CraneTask,), {method: wrong}))
-    model = make("pgpe", gym.wrappers.TimeLimit(env_class(), 5))
-    assert model.active_backend == "env" and named in model.player().reason
+    with pytest.warns(UserWarning, match=f"Wrong is not used.*{named}"):
+        assert crane_with(method, wrong).active_backend == "env"
+
+
+def test_an_env_with_a_clock_of_its_own_is_caught():
+    class Counting(own_robot.Crane):
+        steps = 0
+
+        def reset_model(self):
+            self.steps = 0
+            return super().reset_model()
+
+        def step(self, action):
+            self.steps += 1
+            observation, reward, terminated, *rest = super().step(action)
+            return observation, reward, terminated or self.steps > 200, *rest
+
+    register_task(Counting)(own_robot.CraneTask)
+    with pytest.warns(UserWarning, match="attribute steps"):
+        assert make("pgpe", Counting()).active_backend == "env"
+
+
+@pytest.mark.parametrize(
+    ("method", "wrong", "message"),
+    [
+        ("observe", lambda self, data: np.concatenate([data.qpos, data.qvel]), r"Wrong.observe must have shape \(2, 8\)"),
+        ("reset", lambda self, rng, n: (np.zeros(4), np.zeros(4)), "reset's qpos"),
+        ("reward", lambda self, before, after, action: after.site("load").xpos, "site_xpos"),
+    ],
+)
+def test_a_malformed_batched_task_is_an_error(method, wrong, message):
+    with pytest.raises(ValueError, match=message):
+        crane_with(method, wrong).learn(1)
+
+
+@pytest.mark.parametrize("task", ["Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid", "HumanoidStandup", "Pusher"])
+def test_gymnasiums_contact_tasks_pass_the_self_check(task):
+    assert make("pgpe", f"{task}-v5").active_backend == "mujoco"
 
 
 def test_a_task_that_does_not_trace_still_uses_compiled_physics():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from lqr import Regulator, exact_return
 from scipy import stats
+from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecNormalize
@@ -93,6 +94,13 @@ def test_the_command_evaluates_a_run_on_its_own_env(capsys):
     assert "J_D, noise off" in capsys.readouterr().out
     assert main(["evaluate", "logs"]) == 2
     assert "not a zoo run folder" in capsys.readouterr().err
+
+
+def test_other_algorithms_are_refused():
+    with pytest.raises(TypeError, match="got PPO"):
+        evaluate_deployment(PPO("MlpPolicy", "Pendulum-v1"), "Pendulum-v1")
+    with pytest.raises(TypeError, match="got PPO"):
+        PPO("MlpPolicy", "Pendulum-v1").learn(1, DeploymentCallback())
 
 
 def test_an_env_with_other_spaces_is_refused():

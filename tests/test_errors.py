@@ -14,7 +14,7 @@ from sb3_pes import DivergenceError, LimitError
 @pytest.mark.parametrize(
     ("variant", "settings"),
     [
-        *(("pgpe", {"sigma": value}) for value in (0, -1.0, float("nan"), float("inf"), "big", None)),
+        *(("pgpe", {"sigma": value}) for value in (0, -1.0, float("nan"), float("inf"), "big")),
         *(("gpomdp", {"n_episodes": value}) for value in (0, 1, 2.5, True)),
         ("gpomdp", {"gamma": 1.5}),
         ("gpomdp", {"learning_rate": -0.1}),
@@ -46,7 +46,7 @@ def test_a_bad_setting_is_named_with_its_value(variant, settings):
 
 @pytest.mark.parametrize("settings", [{"n_episode": 3}, {"policy_kwargs": {"n_episode": 3}}])
 def test_an_unknown_name_is_named(settings):
-    with pytest.raises(TypeError, match="n_episode"):
+    with pytest.raises(TypeError, match=r"(PES|LinearPolicy) has no setting 'n_episode'"):
         make("pes-action", **settings)
 
 

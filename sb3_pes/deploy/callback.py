@@ -5,6 +5,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_pes import checks
+from sb3_pes.base import check_model
 from sb3_pes.deploy.evaluation import paired_plans
 
 
@@ -23,6 +24,9 @@ class DeploymentCallback(BaseCallback):
         super().__init__(verbose)
         self.max_evaluations = checks.count("max_evaluations", max_evaluations)
         self.history: list[dict[str, float]] = []
+
+    def _init_callback(self) -> None:
+        check_model(self.model)
 
     def _stage(self) -> int:
         applied = self.model.schedule_callback

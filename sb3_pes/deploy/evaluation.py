@@ -11,7 +11,7 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_pes import checks
-from sb3_pes.base import EpisodicPolicyGradient
+from sb3_pes.base import EpisodicPolicyGradient, check_model
 from sb3_pes.controller import Controller
 from sb3_pes.deploy.pipeline import deployed_controller
 from sb3_pes.normalization import vec_statistics
@@ -85,6 +85,7 @@ def evaluate_deployment(
     :param env: a Gymnasium env, its id or a VecEnv. Returns are undiscounted, and ignore a VecNormalize's reward scaling.
     :param seed: fixes the resets and the noise
     """
+    check_model(model)
     n_episodes, seed = checks.count("n_episodes", n_episodes, minimum=2), checks.count("seed", seed, minimum=0)
     venv = model._wrap_env(maybe_make_env(env, verbose=0))
     check_for_correct_spaces(venv, model.observation_space, model.action_space)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from sb3_pes import checks
-from sb3_pes.base import EpisodicPolicyGradient
+from sb3_pes.base import EpisodicPolicyGradient, check_model
 from sb3_pes.deploy.description import describe
 from sb3_pes.deploy.to_c import to_c
 from sb3_pes.deploy.to_onnx import to_onnx
@@ -21,8 +21,7 @@ def export(model: EpisodicPolicyGradient, path: str | Path, precision: str = "fl
     :param precision: "float" or "double", for .onnx and .h
     :param name: the prefix of the header's identifiers; by default the file's name
     """
-    if not isinstance(model, EpisodicPolicyGradient):
-        raise TypeError(f"model must be a PES, SLPG, GPOMDP or PGPE, got {type(model).__name__}")
+    check_model(model)
     path, precision = Path(path), checks.one_of("precision", precision, PRECISIONS)
     suffix, description = checks.one_of("The file's suffix", path.suffix.lower(), (".onnx", ".h", ".json")), describe(model)
     if suffix == ".json":

@@ -1,12 +1,13 @@
 """Picking the fastest back end that reproduces some envs, and keeping it in step with their edits."""
 
+import warnings
 from collections.abc import Sequence
 
 import gymnasium as gym
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_pes.errors import BackendError
-from sb3_pes.sim.self_check import self_check
+from sb3_pes.sim.self_check import SelfCheckError, self_check
 from sb3_pes.sim.simulation import Blueprint, Simulation
 from sb3_pes.wrappers import horizon_of, is_transparent, wrappers_of
 
@@ -47,6 +48,8 @@ class LiveSimulation:
                 self_check(blueprint, backend, self._compile_contacts)
             except BackendError as error:
                 if backend == candidates[-1]:
+                    if self._backend == "auto" and isinstance(error, SelfCheckError):
+                        warnings.warn(f"{blueprint.task_class.__name__} is not used, because {error}.", stacklevel=2)
                     raise
                 self.reason = f"not compiled, because {error}"
             else:

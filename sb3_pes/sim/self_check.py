@@ -14,6 +14,11 @@ from sb3_pes.sim.simulation import Blueprint, Simulation
 
 _STEPS = 12
 _RESETS = 64
+_SPREADS = np.geomspace(0.05, 8, 16)
+
+
+class SelfCheckError(BackendError):
+    """The back end accepts the env, but behaves differently."""
 
 
 def _twin(env: MujocoEnv, seed: int) -> Any:
@@ -28,11 +33,28 @@ def _twin(env: MujocoEnv, seed: int) -> Any:
     return twin
 
 
-def _compare(name: str, ours: np.ndarray, theirs: Any) -> None:
-    if not np.allclose(ours, theirs, rtol=1e-6, atol=1e-7):
-        raise BackendError(
-            f"its {name} differs from the env's by {np.max(np.abs(ours - np.array(theirs))):.2g} in a self-check"
-        )
+def _compare(name: str, ours: np.ndarray, theirs: Any, tolerance: float) -> None:
+    theirs = np.array(theirs)
+    if len(wrong := np.argwhere(~np.isclose(ours, theirs, rtol=tolerance, atol=tolerance / 10))):
+        place, index = tuple(wrong[0]), "".join(f"[{index}]" for index in wrong[0][1:])
+        raise SelfCheckError(f"its {name}{index} is {ours[place]:.8g} where the env's is {theirs[place]:.8g}, in a self-check")
+
+
+def _compare_step(simulation: Simulation, twins: list[Any], actions: np.ndarray, tolerance: float) -> bool:
+    """Whether the envs stayed stable, without which there is nothing to compare."""
+    counters = {name: value for name, value in vars(twins[0]).items() if isinstance(value, int | float)}
+    observations, rewards, terminations, truncations, _ = zip(*map(type(twins[0]).step, twins, actions), strict=True)
+    if any(truncations):
+        raise SelfCheckError("the env truncates episodes by itself")
+    if changed := [name for name, value in counters.items() if getattr(twins[0], name) != value]:
+        raise SelfCheckError(f"the env's step changes its attribute {changed[0]}, and a batched task has no such state")
+    if any(twin.data.warning.number[INSTABILITIES].any() for twin in twins):
+        return False
+    simulation.step(actions)
+    _compare("observation", simulation.arrays["obs"], observations, tolerance)
+    _compare("termination", simulation.arrays["terminated"], terminations, tolerance)
+    _compare("reward", simulation.arrays["reward"], rewards, tolerance)
+    return True
 
 
 def _check_resets(blueprint: Blueprint) -> None:
@@ -42,7 +64,7 @@ def _check_resets(blueprint: Blueprint) -> None:
         twin.reset()
         starts.append(twin.state_vector())
     if not model.is_current(twin.model):
-        raise BackendError("the env edits its model at each reset")
+        raise SelfCheckError("the env edits its model at each reset")
     theirs, ours = np.array(starts), np.hstack(blueprint.task_class(blueprint.envs[0]).reset(np.random.default_rng(1), 4096))
     spread = ours.std(axis=0)
     # Six standard errors; the spread's follows from the fourth moment.
@@ -50,7 +72,7 @@ def _check_resets(blueprint: Blueprint) -> None:
         our_moments, their_moments = ((states - ours.mean(axis=0)) ** power for states in (ours, theirs))
         allowed = 6 * our_moments.std(axis=0) / np.sqrt(_RESETS) + 1e-3 * spread**power + 1e-9**power
         if (np.abs(our_moments.mean(axis=0) - their_moments.mean(axis=0)) > allowed).any():
-            raise BackendError("its resets are distributed differently from the env's in a self-check")
+            raise SelfCheckError("its resets are distributed differently from the env's in a self-check")
 
 
 def _place_at_limits(twin: Any, rng: np.random.Generator) -> None:
@@ -58,6 +80,18 @@ def _place_at_limits(twin: Any, rng: np.random.Generator) -> None:
     limited = np.flatnonzero(model.jnt_limited)
     qpos[model.jnt_qposadr[limited]] = model.jnt_range[limited, rng.integers(2, size=len(limited))] * 1.001
     twin.set_state(qpos, twin.data.qvel.copy())
+
+
+def _scatter(twin: Any, spread: float, rng: np.random.Generator) -> None:
+    """Move some joints far from a reset, though not much beyond their limits."""
+    twin.reset()
+    model, qpos, qvel = twin.model, twin.data.qpos.copy(), twin.data.qvel.copy()
+    shift, kick = spread * rng.standard_normal((2, model.nv)) * (rng.random((2, model.nv)) < 0.5)
+    mujoco.mj_integratePos(model, qpos, shift, 1.0)
+    limited = np.flatnonzero(model.jnt_limited & (model.jnt_type != mujoco.mjtJoint.mjJNT_BALL))
+    low, high = model.jnt_range[limited].T
+    qpos[model.jnt_qposadr[limited]] = np.clip(qpos[model.jnt_qposadr[limited]], low - 0.01, high + 0.01)
+    twin.set_state(qpos, qvel + kick)
 
 
 def self_check(blueprint: Blueprint, backend: str, compile_contacts: bool) -> None:
@@ -75,22 +109,26 @@ def self_check(blueprint: Blueprint, backend: str, compile_contacts: bool) -> No
             simulation.ids, *(np.array([getattr(twin.data, name) for twin in twins]) for name in ("qpos", "qvel"))
         )
 
+    def random_actions() -> np.ndarray:
+        low, high = (np.clip(bound, -10, 10) for bound in (envs[0].action_space.low, envs[0].action_space.high))
+        return 1.2 * rng.uniform(low, high, arrays["ctrl"].shape)
+
+    _check_resets(blueprint)
     first_observations = [twin.reset()[0] for twin in twins]
     copy_states()
-    _compare("first observation", arrays["obs"], first_observations)
+    _compare("first observation", arrays["obs"], first_observations, 1e-6)
     if backend == "compiled":
         _place_at_limits(twins[0], rng)
         copy_states()
-    low, high = (np.clip(bound, -10, 10) for bound in (envs[0].action_space.low, envs[0].action_space.high))
     for _ in range(_STEPS):
-        actions = 1.2 * rng.uniform(low, high, arrays["ctrl"].shape)
-        observations, rewards, terminations, truncations, _ = zip(*map(type(twins[0]).step, twins, actions), strict=True)
-        if any(truncations):
-            raise BackendError("the env truncates episodes by itself")
-        if any(twin.data.warning.number[INSTABILITIES].any() for twin in twins):
-            raise BackendError("the env's own simulation is unstable in a self-check")
-        simulation.step(actions)
-        _compare("observation", arrays["obs"], observations)
-        _compare("reward", arrays["reward"], rewards)
-        _compare("termination", arrays["terminated"], terminations)
-    _check_resets(blueprint)
+        if not _compare_step(simulation, twins, random_actions(), 1e-6):
+            raise SelfCheckError("the env's own simulation is unstable in a self-check")
+    # Terminations and their penalties lie where a few steps don't reach. The physics is stiffer there.
+    for spread in _SPREADS:
+        for twin in twins:
+            _scatter(twin, spread, rng)
+            # Where shapes pass through each other, rounding decides the contact's direction.
+            if backend == "compiled" and (twin.data.contact.dist < -0.02).any():
+                twin.reset()
+        copy_states()
+        _compare_step(simulation, twins, random_actions(), 1e-4)

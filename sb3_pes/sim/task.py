@@ -80,13 +80,26 @@ class TaskReads:
             return Lookup(lambda name: names.add(name) or get(name))  # type: ignore[func-returns-value]
 
         def field(name: str) -> np.ndarray:
-            return np.array([getattr(data, name)])
+            if callable(value := getattr(data, name)):
+                raise ValueError(
+                    f"{task_class.__name__} calls data.{name}(...), but a batch has only arrays: "
+                    "index one with an id, as in data.site_xpos[:, self.env.model.site('tip').id]"
+                )
+            return np.array([value] * n)
 
-        task = task_class(recorder(attributes, lambda name: getattr(env, name)))
-        task.observe(recorder(after, field))
-        task.terminated(recorder(after, field))
-        task.reward(recorder(before, field), recorder(after, field), np.zeros((1, env.model.nu)))
-        task.reset(np.random.default_rng(0), 1)
+        def expect(method: str, result: Any, *shapes: tuple[int, ...]) -> None:
+            if np.shape(result) not in shapes:
+                raise ValueError(
+                    f"{task_class.__name__}.{method} must have shape {shapes[0]} for a batch of {n}, got {np.shape(result)}"
+                )
+
+        n, task = 2, task_class(recorder(attributes, lambda name: getattr(env, name)))
+        expect("observe", task.observe(recorder(after, field)), (n, *env.observation_space.shape))  # type: ignore[misc]
+        expect("terminated", task.terminated(recorder(after, field)), (n,), ())
+        expect("reward", task.reward(recorder(before, field), recorder(after, field), np.zeros((n, env.model.nu))), (n,), ())
+        qpos, qvel = task.reset(np.random.default_rng(0), n)
+        expect("reset's qpos", qpos, (n, env.model.nq))
+        expect("reset's qvel", qvel, (n, env.model.nv))
         self.before, self.fields = sorted(before), sorted(before | after)
         self.attributes = sorted(name for name in attributes - {"model"} if not callable(getattr(env, name)))
 

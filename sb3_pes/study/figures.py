@@ -31,10 +31,10 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def mean_curves(curves: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Mean, std and count over the runs that reach each iteration. Long runs are averaged in windows first."""
+    """Statistics over the runs that reach each iteration. Long runs are averaged in windows first."""
     window = 1 + max(map(len, curves)) // _MAX_POINTS
     windows = [curve.groupby((curve["iteration"] - 1) // window)[["iteration", "J", "sigma"]].mean() for curve in curves]
-    return pd.concat(windows).groupby(level=0).agg(["mean", "std", "count"])
+    return pd.concat(windows).groupby(level=0).agg(["mean", "std", "count", "min", "max"])
 
 
 def write_figure(panels: Mapping[str, Sequence[Run]], root: Path, path: Path) -> None:
@@ -53,8 +53,10 @@ def write_figure(panels: Mapping[str, Sequence[Run]], root: Path, path: Path) ->
                     half_width(curves[key, "std"], curves[key, "count"]),
                 )
                 [line] = axes.plot(x, mean, **style)
-                low = np.maximum(mean - half, mean / 10) if key == "sigma" else mean - half
-                axes.fill_between(x, low, mean + half, color=style["color"], alpha=0.15, linewidth=0)
+                low, high = mean - half, mean + half
+                if key == "sigma":  # seeds that change phase an iteration apart would draw spikes
+                    low, high = np.maximum(low, curves[key, "min"]), np.minimum(high, curves[key, "max"])
+                axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
                 axes.grid(alpha=0.3)
             lines.append(line)
             names.append(name.replace("$", r"\$"))

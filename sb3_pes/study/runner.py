@@ -1,6 +1,7 @@
 """Runs what a study still lacks, on local processes or on a Ray cluster."""
 
 import contextlib
+import difflib
 import io
 import json
 import queue
@@ -72,10 +73,16 @@ def _on_ray(runs: Sequence[Run], address: str) -> Iterator[Outcome]:
 
 
 def _is_finished(run: Run, root: Path) -> bool:
-    result = run.folder(root) / RESULT_FILE
-    if run.folder(root).exists() and not (result.exists() and json.loads(result.read_text())["run"] == run.signature()):
-        raise ValueError(f"{run.folder(root)} holds a run with other settings: remove it, or use another --log-folder")
-    return result.exists()
+    if not (folder := run.folder(root)).exists():
+        return False
+    stored = json.loads((folder / RESULT_FILE).read_text())["run"] if (folder / RESULT_FILE).exists() else ""
+    if differences := [
+        line[2:].strip() for line in difflib.ndiff(stored.splitlines(), run.signature().splitlines()) if line[0] in "+-"
+    ]:
+        raise ValueError(
+            f"{folder} holds a run with other settings ({differences[0]}): remove it, or use another --log-folder"
+        )
+    return True
 
 
 def _store(archive: bytes, output: str, folder: Path) -> None:

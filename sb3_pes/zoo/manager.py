@@ -13,9 +13,10 @@ from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_pes import checks
+from sb3_pes.settings import default_sigma
 from sb3_pes.wrappers import is_time_limit
 from sb3_pes.zoo.config import as_meant, check_entries, default_config, find_config, read_saved
-from sb3_pes.zoo.search import BOUNDED_SIGMA
+from sb3_pes.zoo.search import SIGMA_UNIT
 
 _ZOO_EVAL_FREQ = 25_000
 _EVALUATIONS_PER_RUN = 20
@@ -98,9 +99,11 @@ def _create_callbacks(original: Callable[..., Any], manager: Any) -> None:
 
 
 def _objective(original: Callable[..., Any], manager: Any, trial: Any) -> Any:
-    settings = manager._hyperparams
+    # A sampled σ could break these bounds, which would end the whole search.
     bounds = ("sigma_min", "sigma_max") if manager.algo == "slpg" else ("sigma_final",)
-    trial.set_user_attr(BOUNDED_SIGMA, any(settings.get(name) is not None for name in bounds))
+    is_bounded = any(manager._hyperparams.get(name) is not None for name in bounds)
+    with contextlib.closing(manager.create_envs(1, no_log=True)) as env:
+        trial.set_user_attr(SIGMA_UNIT, None if is_bounded else default_sigma("action", env.action_space, changing=True))
     return original(manager, trial)
 
 

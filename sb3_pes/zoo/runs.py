@@ -24,7 +24,12 @@ def open_run(path: Path, best: bool = False, n_envs: int = 1) -> tuple[EpisodicP
     arguments = read_saved(arguments_file)
     algorithm = ALGORITHMS[checks.one_of("The run's algorithm", arguments["algo"], ALGORITHMS)]
     for package in arguments["gym_packages"]:
-        importlib.import_module(package)
+        try:
+            importlib.import_module(package)
+        except ModuleNotFoundError as error:
+            raise ImportError(
+                f"{error}. The run has --gym-packages {package}: work in its folder, or set PYTHONPATH"
+            ) from error
     model_file = path if path.is_file() else folder / ("best_model.zip" if best else f"{arguments_file.parent.name}.zip")
     if not model_file.is_file():
         raise FileNotFoundError(f"{model_file} does not exist")

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-# Set on a trial whose configuration has bounds that a sampled σ could break.
-BOUNDED_SIGMA = "bounded_sigma"
+# A trial attribute: the scale of the σ to search, or None to leave σ as configured.
+SIGMA_UNIT = "sigma_unit"
 _SIGMA = {"pes": "sigma_max", "slpg": "sigma_init", "gpomdp": "sigma", "pgpe": "sigma"}
 
 
@@ -19,8 +19,8 @@ def sampler_for(algo: str) -> Callable[..., dict[str, Any]]:
     def sample(trial: Any, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
         trial.suggest_int("n_episodes_pow", 3, 7)
         trial.suggest_float("learning_rate", 0.005, 1.0, log=True)
-        if not trial.user_attrs.get(BOUNDED_SIGMA):
-            trial.suggest_float(_SIGMA[algo], 0.01, 2.0, log=True)
+        if unit := trial.user_attrs.get(SIGMA_UNIT, 1.0):
+            trial.suggest_float(_SIGMA[algo], 0.01 * unit, 2 * unit, log=True)
             if algo == "pes":
                 trial.suggest_float("sigma_exponent", 0.2, 1.5)
         if algo == "slpg":

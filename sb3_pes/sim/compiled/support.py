@@ -54,7 +54,7 @@ def _unknown_features(model: mujoco.MjModel) -> Iterator[str]:
     for name, array in array_fields(model).items():
         element, _, field = name.partition("_")
         if element in _FIELDS and field not in _FIELDS[element].split() and (array != getattr(plain, name)[-1]).any():
-            yield name
+            yield f"an actuator other than a plain motor ({name})" if element == "actuator" else name
     for name in option_fields():
         if name not in _OPTIONS.split() and np.any(getattr(model.opt, name) != getattr(plain.opt, name)):
             yield f"option {name}"
