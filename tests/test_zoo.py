@@ -79,7 +79,9 @@ def test_every_shipped_entry_builds_a_model(path):
     assert ("default" in entries) == (path.parent.name != "paper")
     for env_id, entry in entries.items():
         assert path.parent.name == "paper" or "env_kwargs" not in entry, "defaults use the standard horizon"
-        settings = {key: value for key, value in entry.items() if key not in ("n_timesteps", "n_envs", "env_kwargs")}
+        settings = {
+            key: value for key, value in entry.items() if key not in ("n_timesteps", "n_envs", "env_kwargs", "normalize")
+        }
         if str(settings.get("learning_rate")).startswith("lin_"):
             settings["learning_rate"] = settings["learning_rate"][4:]
         ALGORITHMS[algo](env="Pendulum-v1" if env_id == "default" else env_id, **settings)

@@ -37,6 +37,16 @@ def mean_curves(curves: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(windows).groupby(level=0).agg(["mean", "std", "count", "min", "max"])
 
 
+def _spread_costs(axes: Any) -> None:
+    """Give costs that span an order of magnitude a logarithmic axis."""
+    means = np.concatenate([line.get_ydata() for line in axes.lines])
+    if means.max() < 0 and means.min() < 10 * means.max():
+        axes.set_yscale("symlog", linthresh=-means.max() / 2, subs=[2, 5])
+        axes.set_ylim(1.3 * means.min(), 0.8 * means.max())
+        for set_formatter in (axes.yaxis.set_major_formatter, axes.yaxis.set_minor_formatter):
+            set_formatter("{x:g}")
+
+
 def write_figure(panels: Mapping[str, Sequence[Run]], root: Path, path: Path) -> None:
     """One column per panel, with a line for each of its configurations."""
     figure = Figure(figsize=(6.2 * len(panels), 7), layout="constrained")
@@ -61,8 +71,7 @@ def write_figure(panels: Mapping[str, Sequence[Run]], root: Path, path: Path) ->
             lines.append(line)
             names.append(name.replace("$", r"\$"))
         column[0].set(title=title, ylabel="J (mean return with noise)")
-        if (column[0].dataLim.y1 < 0) and column[0].dataLim.y0 < 20 * column[0].dataLim.y1:
-            column[0].set_yscale("symlog")  # costs that span orders of magnitude
+        _spread_costs(column[0])
         column[1].set(xlabel="iteration", ylabel="σ", yscale="log")
         column[1].legend(
             lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, fontsize="small", handlelength=4

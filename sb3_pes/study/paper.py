@@ -17,7 +17,7 @@ _FIXED_SIGMAS = {_SWIMMER: (1, 0.5, 0.04, 0.014), _PENDULUM: (1, 0.5, 0.04, 0.02
 _TABLES = {"table1": _SWIMMER, "table5": _PENDULUM, "table7": _REACHER}
 _FIGURES = {"figure1": _SWIMMER, "figure4": _PENDULUM, "figure5": _REACHER}
 # Exponent, phases, iterations per phase.
-_SENSITIVITY = {"figure6": ((1, 25, 40), (0.5, 25, 40), (0.1, 25, 40)), "figure7": ((1, 25, 40), (1, 100, 10), (1, 1000, 1))}
+_SENSITIVITY = {"figure6": ((1, 25, 40), (0.5, 25, 40), (0.1, 25, 40)), "figure7": ((1, 25, 40), (1, 10, 100), (1, 1000, 1))}
 ITEMS = (*_TABLES, *_FIGURES, *_SENSITIVITY)
 
 # J_D as mean and standard deviation over five runs, then Δ; for parameter noise and for action noise.

@@ -1,0 +1,5 @@
+envs: Reacher-v5
+configurations:
+  action:
+    algo: pes
+    hyperparams: {exploration: action}
