@@ -23,7 +23,7 @@ Swimmer-v5:
 
 Reacher-v5:
   policy: LinearPolicy
-  n_timesteps: 10_000_000
+  n_timesteps: 9_990_000
   n_episodes: 64
   learning_rate: 0.05
   sigma: 0.1

@@ -30,9 +30,11 @@ Swimmer-v5:
 Reacher-v5:
   policy: LinearPolicy
   exploration: action
-  n_timesteps: 10_000_000
-  n_episodes: 64
-  learning_rate: 0.05
+  n_timesteps: 9_990_000
+  n_episodes: 256
+  learning_rate: lin_0.2
+  fisher_damping: 0.01
+  policy_kwargs: {with_bias: true}
   sigma_max: 0.2
 
 Pusher-v5:

@@ -10,7 +10,7 @@ import pytest
 from gymnasium.envs.mujoco.swimmer_v5 import SwimmerEnv
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
-from support import BACKENDS, make, plain_returns, randomised, reacher, record
+from support import BACKENDS, MUJOCO_TASKS, make, plain_returns, randomised, reacher, record
 
 from sb3_pes import BackendError, register_task
 from sb3_pes.jit import native
@@ -111,9 +111,10 @@ def test_a_malformed_batched_task_is_an_error(method, wrong, message):
         crane_with(method, wrong).learn(1)
 
 
-@pytest.mark.parametrize("task", ["Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid", "HumanoidStandup", "Pusher"])
-def test_gymnasiums_contact_tasks_pass_the_self_check(task):
-    assert make("pgpe", f"{task}-v5").active_backend == "mujoco"
+@pytest.mark.parametrize("task", MUJOCO_TASKS)
+def test_gymnasiums_tasks_pass_the_self_check_quietly(task, capfd):
+    assert make("pgpe", f"{task}-v5", backend="mujoco").active_backend == "mujoco"
+    assert "unstable" not in "".join(capfd.readouterr())
 
 
 def test_a_task_that_does_not_trace_still_uses_compiled_physics():

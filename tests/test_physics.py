@@ -6,13 +6,10 @@ import numpy as np
 import pytest
 from gymnasium.envs.mujoco import MujocoEnv
 from scipy.stats import ks_2samp
+from support import COMPILABLE_TASKS, MUJOCO_TASKS
 
 from sb3_pes import BackendError, BatchedTask, register_task
 from sb3_pes.sim.simulation import Blueprint, Simulation
-
-SMOOTH = ["Swimmer", "Reacher", "InvertedPendulum", "InvertedDoublePendulum"]
-LEGGED = ["Hopper", "Walker2d", "HalfCheetah", "Ant"]
-ALL = [*SMOOTH, *LEGGED, "Humanoid", "HumanoidStandup", "Pusher"]
 
 WEIGHTS = {"forward_reward_weight": 2.0, "ctrl_cost_weight": 0.3, "reset_noise_scale": 0.05}
 MOVING = WEIGHTS | {"exclude_current_positions_from_observation": False}
@@ -65,7 +62,7 @@ def compare_steps(env, backend, steps=120, tolerance=1e-10):
 
 @pytest.mark.parametrize("custom", [False, True], ids=["default", "kwargs"])
 @pytest.mark.parametrize(
-    ("task", "backend"), [*((each, "mujoco") for each in ALL), *((each, "compiled") for each in SMOOTH + LEGGED)]
+    ("task", "backend"), [*((each, "mujoco") for each in MUJOCO_TASKS), *((each, "compiled") for each in COMPILABLE_TASKS)]
 )
 def test_steps_agree_with_gymnasium(task, backend, custom):
     env = gym.make(f"{task}-v5", **(KWARGS[task] | {"frame_skip": 3} if custom else {})).unwrapped
@@ -76,7 +73,7 @@ def test_steps_agree_with_gymnasium(task, backend, custom):
     )
 
 
-@pytest.mark.parametrize("task", ALL)
+@pytest.mark.parametrize("task", MUJOCO_TASKS)
 def test_batched_resets_have_gymnasiums_distribution(task):
     env = gym.make(f"{task}-v5").unwrapped
     ours = np.hstack(Blueprint([env]).task_class(env).reset(np.random.default_rng(10**6), 3000))

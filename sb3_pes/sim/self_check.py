@@ -1,6 +1,8 @@
 """A brief comparison of a simulation with the env that it is to stand in for."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import mujoco
@@ -82,6 +84,16 @@ def _place_at_limits(twin: Any, rng: np.random.Generator) -> None:
     twin.set_state(qpos, twin.data.qvel.copy())
 
 
+@contextlib.contextmanager
+def _without_mujoco_warnings() -> Iterator[None]:
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda _: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
+
+
 def _scatter(twin: Any, spread: float, rng: np.random.Generator) -> None:
     """Move some joints far from a reset, though not much beyond their limits."""
     twin.reset()
@@ -124,11 +136,12 @@ def self_check(blueprint: Blueprint, backend: str, compile_contacts: bool) -> No
         if not _compare_step(simulation, twins, random_actions(), 1e-6):
             raise SelfCheckError("the env's own simulation is unstable in a self-check")
     # Terminations and their penalties lie where a few steps don't reach. The physics is stiffer there.
-    for spread in _SPREADS:
-        for twin in twins:
-            _scatter(twin, spread, rng)
-            # Where shapes pass through each other, rounding decides the contact's direction.
-            if backend == "compiled" and (twin.data.contact.dist < -0.02).any():
-                twin.reset()
-        copy_states()
-        _compare_step(simulation, twins, random_actions(), 1e-4)
+    with _without_mujoco_warnings():
+        for spread in _SPREADS:
+            for twin in twins:
+                _scatter(twin, spread, rng)
+                # Where shapes pass through each other, rounding decides the contact's direction.
+                if backend == "compiled" and (twin.data.contact.dist < -0.02).any():
+                    twin.reset()
+            copy_states()
+            _compare_step(simulation, twins, random_actions(), 1e-4)

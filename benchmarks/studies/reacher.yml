@@ -1,0 +1,4 @@
+envs: Reacher-v5
+configurations:
+  parameter: {algo: pes}
+  action: {algo: pes, hyperparams: {exploration: action}}

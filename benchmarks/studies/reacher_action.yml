@@ -1,5 +1,0 @@
-envs: Reacher-v5
-configurations:
-  action:
-    algo: pes
-    hyperparams: {exploration: action}
