@@ -72,7 +72,7 @@ HumanoidStandup-v5:  # not tuned
 
 CartPole-v1:
   policy: LinearPolicy
-  n_timesteps: 400_000
+  n_timesteps: 1_000_000
   n_envs: 16
 
 Acrobot-v1:  # not tuned

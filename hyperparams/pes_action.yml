@@ -95,7 +95,7 @@ HumanoidStandup-v5:  # not tuned
 CartPole-v1:
   policy: LinearPolicy
   exploration: action
-  n_timesteps: 400_000
+  n_timesteps: 1_000_000
   n_envs: 16
 
 Acrobot-v1:  # not tuned

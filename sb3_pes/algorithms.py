@@ -75,7 +75,7 @@ class PES(_GivenSigma):
     """Phased exploration: GPOMDP or PGPE at σ_p = sigma_max · (p + 1)^−sigma_exponent in phase p, then at the last σ.
 
     :param exploration: "action" or "parameter"
-    :param sigma_max: σ in the first phase; by default half the action range, times 0.3 for parameter noise
+    :param sigma_max: σ in the first phase; by default 0.3 (parameter noise) or 0.6 times half the action range
     :param sigma_exponent: y
     :param n_phases: P; 10 unless another setting implies it
     :param sigma_final: instead of `n_phases`: use the fewest phases that reach this σ or less

@@ -11,7 +11,7 @@ from sb3_pes.exploration import BASELINES, EXPLORATIONS
 from sb3_pes.sim.choice import BACKENDS
 
 _FIXED_SIGMA = {"action": 0.5, "parameter": 0.1}
-_FIRST_SIGMA = {"action": 1.0, "parameter": 0.3}
+_FIRST_SIGMA = {"action": 0.6, "parameter": 0.3}
 # A batch is too small to fit a baseline on more features, and the fit grows slow.
 _MAX_FITTED_INPUTS = 128
 

@@ -42,7 +42,7 @@ def test_a_seed_repeats_a_run_on_any_number_of_threads(variant, backend):
 
 
 def test_the_papers_update_is_adam_on_the_estimate():
-    model = make("pes-action", learning_rate=0.01, n_phases=2, iterations_per_phase=1, policy_kwargs=RAW, **PLAIN)
+    model = make("pes-action", learning_rate=0.01, sigma_max=1, n_phases=2, iterations_per_phase=1, policy_kwargs=RAW, **PLAIN)
     expected, first, second = theta(model), 0, 0
     for step, sigma in enumerate([1.0, 0.5, 0.5], start=1):
         model.sigma = sigma

@@ -26,14 +26,14 @@ def test_phases_have_their_own_lengths_and_step_sizes_and_the_last_one_holds():
 
 @pytest.mark.parametrize("budget", [{"steps": 6 * ITERATION}, {"steps": 10**9, "max_iterations": 6}])
 def test_phases_spread_over_the_budget(budget):
-    model = make("pes-action", n_phases=3, max_iterations=budget.get("max_iterations"))
+    model = make("pes-action", sigma_max=1, n_phases=3, max_iterations=budget.get("max_iterations"))
     assert record(model, budget["steps"]).sigmas == pytest.approx([1, 1, 1 / 2, 1 / 2, 1 / 3, 1 / 3])
 
 
 def test_a_second_learn_goes_on_from_the_same_position():
-    model = make("pes-action", n_phases=3, iterations_per_phase=2).learn(3 * ITERATION)
+    model = make("pes-action", sigma_max=1, n_phases=3, iterations_per_phase=2).learn(3 * ITERATION)
     assert record(model, 3 * ITERATION).sigmas == pytest.approx([1 / 2, 1 / 3, 1 / 3])
-    spread = make("pes-action", n_phases=3).learn(3 * ITERATION)
+    spread = make("pes-action", sigma_max=1, n_phases=3).learn(3 * ITERATION)
     assert record(spread, 2 * ITERATION).sigmas == pytest.approx([1 / 3, 1 / 3])
 
 
@@ -69,14 +69,14 @@ def test_a_schedule_in_a_list_subclass_advances_and_an_interrupt_releases_the_le
             if self.model.iteration == 2:
                 raise KeyboardInterrupt
 
-    model, schedule = make("gpomdp"), SigmaScheduleCallback(iterations_per_phase=1, phase_learning_rates=[0.9, 0.8, 0.7])
+    model, schedule = make("gpomdp"), SigmaScheduleCallback(1.0, iterations_per_phase=1, phase_learning_rates=[0.9, 0.8, 0.7])
     with pytest.raises(KeyboardInterrupt):
         model.learn(400, Interrupting([schedule]))
     assert model.sigma == 0.5 and record(model, 1).rates == [0.2]
 
 
 def test_a_budget_that_just_suffices_is_silent(recwarn):
-    make("pes-action", n_phases=3, iterations_per_phase=1).learn(3 * ITERATION)
+    make("pes-action", sigma_max=1, n_phases=3, iterations_per_phase=1).learn(3 * ITERATION)
     assert not [each for each in recwarn if "budget" in str(each.message)]
 
 

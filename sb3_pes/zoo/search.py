@@ -20,7 +20,7 @@ def sampler_for(algo: str) -> Callable[..., dict[str, Any]]:
         trial.suggest_int("n_episodes_pow", 3, 7)
         trial.suggest_float("learning_rate", 0.005, 1.0, log=True)
         if unit := trial.user_attrs.get(SIGMA_UNIT, 1.0):
-            trial.suggest_float(_SIGMA[algo], 0.01 * unit, 2 * unit, log=True)
+            trial.suggest_float(_SIGMA[algo], 0.02 * unit, 3 * unit, log=True)
             if algo == "pes":
                 trial.suggest_float("sigma_exponent", 0.2, 1.5)
         if algo == "slpg":
