@@ -11,12 +11,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_pes import PES, PGPE, SLPG
 
 N_EPISODES, SEEDS, POINTS = 100, 5, 30
-SETTINGS = {"n_episodes": N_EPISODES, "learning_rate": 0.02, "natural_gradient": False}
+SETTINGS = {"n_episodes": N_EPISODES, "policy_kwargs": {"normalize_obs": False}}
 METHODS = {
-    "PES, σ from 0.5 to 0.02": (PES, {"sigma_max": 0.5, "n_phases": 25}, "o-"),
-    "SL-PG, σ from 0.5": (SLPG, {"sigma_init": 0.5}, "s--"),
-    "PGPE, σ = 0.5": (PGPE, {"sigma": 0.5}, "^-."),
-    "PGPE, σ = 0.02": (PGPE, {"sigma": 0.02}, "v:"),
+    "PES, σ from 0.4 to 0.016": (PES, {"sigma_max": 0.4, "n_phases": 25}, "o-"),
+    "SL-PG, σ from 0.4": (SLPG, {"sigma_init": 0.4}, "s--"),
+    "PGPE, σ = 0.4": (PGPE, {"sigma": 0.4}, "^-."),
+    "PGPE, σ = 0.016": (PGPE, {"sigma": 0.016}, "v:"),
 }
 
 
@@ -35,7 +35,7 @@ class Suboptimality(BaseCallback):
         self.values.append(exact_return(self.model.policy.parameters_to_vector()) / OPTIMAL_RETURN - 1)
 
 
-def main(path: str = "lqr_theory.png", iterations: int | str = 1000) -> None:
+def main(path: str = "lqr_theory.png", iterations: int | str = 600) -> None:
     figure = Figure(figsize=(11, 4), layout="constrained")
     learning, bound = figure.subplots(1, 2)
     steps = N_EPISODES * HORIZON * np.arange(1, int(iterations) + 1)
@@ -43,14 +43,7 @@ def main(path: str = "lqr_theory.png", iterations: int | str = 1000) -> None:
     for label, (algorithm, settings, style) in METHODS.items():
         curves = []
         for seed in range(SEEDS):
-            model = algorithm(
-                "LinearPolicy",
-                Regulator(N_EPISODES),
-                seed=seed,
-                policy_kwargs={"normalize_obs": False},
-                **SETTINGS,
-                **settings,
-            )
+            model = algorithm("LinearPolicy", Regulator(N_EPISODES), seed=seed, **SETTINGS, **settings)
             model.learn(steps[-1], callback=(recorder := Suboptimality()))
             curves.append(recorder.values)
         means = [np.mean(np.array(curves)[:, window]) for window in windows]
