@@ -24,7 +24,6 @@ BUDGETS = {
     "Hopper-v5": 1.5e5,
 }
 RAW = {"policy_kwargs": {"normalize_obs": False}}
-UNCLIPPED = {"policy_kwargs": {"clip_actions": False}, "n_episodes": 64}
 HOPPER = {"compile_contacts": True, "sigma_max": 0.1, "sigma_exponent": 0.4}
 CHEETAH = {"compile_contacts": True, "sigma_max": 0.12, "sigma_exponent": 0.4, "n_episodes": 64, "learning_rate": 0.35}
 # Option, task, steps, algorithm, settings without it, what turns it on.
@@ -41,7 +40,6 @@ OPTIONS: list[tuple[str, str, float, type, dict[str, Any], dict[str, Any]]] = [
     ("mirrored", "Reacher-v5", 1e6, PES, {"mirrored": False}, {"mirrored": True}),
     ("natural_gradient, parameter noise", "Swimmer-v5", 5e5, PES, {"natural_gradient": False}, {"natural_gradient": True}),
     ("natural_gradient, action noise", "Swimmer-v5", 1e6, GPOMDP, {"natural_gradient": False}, {"natural_gradient": True}),
-    ("rank_returns, with unclipped actions", "Reacher-v5", 1e6, PES, UNCLIPPED, {"rank_returns": True}),
     ("elite_fraction 0.25", "HalfCheetah-v5", 12e6, PES, CHEETAH, {"elite_fraction": 0.25}),
     ("survival_bonus 1", "Hopper-v5", 1.5e6, PES, HOPPER, {"survival_bonus": 1}),
     ("normalize_obs", "Hopper-v5", 1.5e6, PES, HOPPER | RAW | {"survival_bonus": 1}, {"policy_kwargs": {}}),

@@ -1,6 +1,6 @@
 """Deterministic return against wall-clock time: PES beside the zoo's tuned ARS and PPO, each run on one core.
 
-Usage: python benchmarks/race.py [folder]. It takes about 40 core-minutes; finished runs are not repeated.
+Usage: python benchmarks/race.py [folder]. It takes about 50 core-minutes; finished runs are not repeated.
 """
 
 import contextlib
@@ -24,8 +24,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_pes.study.figures import line_style
 from sb3_pes.zoo.config import packaged, read_mapping
 
-ENVS = ("Hopper-v5", "Swimmer-v5")
-SEEDS = {"ars": [0], "ppo": [0], "pes": range(5)}
+SEEDS = {"ars": [0], "ppo": [0], "pes_long": range(5), "pes": range(5)}
+ENTRANTS = {"Hopper-v5": list(SEEDS), "Swimmer-v5": ["ars", "ppo", "pes"]}
+# PES's tuned budget is meant to save steps. This one spends them, as its speed allows.
+LONG = {"n_timesteps": 60_000_000, "n_episodes": 128, "sigma_max": 0.07, "sigma_exponent": 0.6}
 POINTS, EPISODES, FINAL_EPISODES = 25, 5, 50
 
 
@@ -64,11 +66,11 @@ class Stopwatch(BaseCallback):
         pd.DataFrame(self._rows, columns=["seconds", "steps", "return"]).to_csv(self._path, index=False)
 
 
-def run(algo: str, env_id: str, seed: int, folder: Path) -> pd.DataFrame:
-    if not (path := folder / f"{algo}_{env_id}_{seed}.csv").exists():
+def run(name: str, env_id: str, seed: int, folder: Path) -> pd.DataFrame:
+    if not (path := folder / f"{name}_{env_id}_{seed}.csv").exists():
         th.set_num_threads(1)
-        if algo == "pes":
-            settings = read_mapping(packaged("pes.yml"))[env_id]
+        if (algo := name.removesuffix("_long")) == "pes":
+            settings = read_mapping(packaged("pes.yml"))[env_id] | (LONG if name != algo else {})
         else:  # the zoo lists its tuned settings under v4
             settings = read_mapping(Path(rl_zoo3.__path__[0]) / "hyperparams" / f"{algo}.yml")[env_id.replace("v5", "v4")]
         settings["callback"] = [{"race.Stopwatch": {"env_id": env_id, "path": str(path)}}]
@@ -82,20 +84,19 @@ def run(algo: str, env_id: str, seed: int, folder: Path) -> pd.DataFrame:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    jobs = [(algo, env_id, seed) for env_id in ENVS for algo, seeds in SEEDS.items() for seed in seeds]
+    jobs = [(name, env_id, seed) for env_id, names in ENTRANTS.items() for name in names for seed in SEEDS[name]]
     curves = dict(zip(jobs, Parallel(n_jobs=-1, batch_size=1)(delayed(run)(*job, folder) for job in jobs), strict=True))
     figure = Figure(figsize=(11, 3.8), layout="constrained")
-    for env_id, axes in zip(ENVS, figure.subplots(1, 2), strict=True):
-        ars_seconds, _, ars_score = curves["ars", env_id, 0].iloc[-1]
-        for index, (algo, seeds) in enumerate(reversed(SEEDS.items())):
-            for seed in seeds:
-                curve = curves[algo, env_id, seed]
-                label = None if seed else f"{algo.upper()}, {len(seeds)} run{'s' * (len(seeds) > 1)}"
-                axes.plot(curve["seconds"], curve["return"], label=label, **line_style(index))
+    for (env_id, names), axes in zip(ENTRANTS.items(), figure.subplots(1, 2), strict=True):
+        ars_score = curves["ars", env_id, 0]["return"].iloc[-1]
+        for name in reversed(names):
+            for seed in SEEDS[name]:
+                curve, label = curves[name, env_id, seed], None if seed else name.upper().replace("_LONG", ", 17× the steps")
+                axes.plot(curve["seconds"], curve["return"], label=label, **line_style(list(reversed(SEEDS)).index(name)))
                 reached = np.min(curve["seconds"][curve["return"] >= ars_score].to_numpy(), initial=np.inf)
                 print(
-                    f"{env_id} {algo} seed {seed}: {curve['return'].iloc[-1]:.0f} after {curve['seconds'].iloc[-1]:.1f} s; "
-                    f"first at ARS's final score after {reached:.1f} s, 1/{ars_seconds / reached:.0f} of ARS's time"
+                    f"{env_id} {name} seed {seed}: {curve['return'].iloc[-1]:.0f} after {curve['seconds'].iloc[-1]:.1f} s; "
+                    f"first at ARS's final score after {reached:.2f} s"
                 )
         axes.set(title=env_id, xscale="log", xlabel="seconds on one core", ylabel="deterministic return")
         axes.grid(alpha=0.3)

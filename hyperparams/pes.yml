@@ -116,7 +116,6 @@ MountainCarContinuous-v0:
   policy: LinearPolicy
   n_timesteps: 300_000
   n_envs: 16
-  rank_returns: true
   sigma_max: 1.0
 
 Pendulum-v1:

@@ -109,7 +109,6 @@ MountainCarContinuous-v0:  # not tuned
   policy: LinearPolicy
   n_timesteps: 300_000
   n_envs: 16
-  rank_returns: true
   sigma: 0.5
 
 Pendulum-v1:  # not tuned

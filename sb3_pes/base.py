@@ -71,7 +71,6 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
     :param mirrored: play pairs with opposite noise from one reset; on by default for parameter noise
     :param natural_gradient: step a fixed distance along the natural gradient, instead of giving Adam the gradient
     :param fisher_damping: added to the Fisher matrix of action noise, relative to its diagonal
-    :param rank_returns: replace returns with their ranks (parameter noise)
     :param elite_fraction: update θ from only this best share of the episodes or pairs (parameter noise)
     :param survival_bonus: taken off every reward in the update, though not in the logs
     :param backend: "auto", "compiled", "mujoco" or "env". A named one that can't serve raises `BackendError`.
@@ -104,7 +103,6 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         mirrored: bool | None = None,
         natural_gradient: bool = True,
         fisher_damping: float = 1.0,
-        rank_returns: bool = False,
         elite_fraction: float = 1.0,
         survival_bonus: float = 0.0,
         backend: str = "auto",
@@ -143,7 +141,6 @@ class EpisodicPolicyGradient(PersistentAlgorithm):
         self.mirrored = mirrored
         self.natural_gradient = natural_gradient
         self.fisher_damping = fisher_damping
-        self.rank_returns = rank_returns
         self.elite_fraction = elite_fraction
         self.survival_bonus = survival_bonus
         self.backend = backend

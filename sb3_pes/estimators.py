@@ -76,13 +76,6 @@ def without_rounding_noise(advantages: np.ndarray, values: np.ndarray) -> np.nda
     return np.zeros_like(advantages) if np.abs(advantages).max() <= 1e-12 * np.abs(values[0]).max() else advantages
 
 
-def centred_ranks(values: np.ndarray) -> np.ndarray:
-    """Ranks spread over [−½, ½]. Ties share their mean rank."""
-    ordered = np.sort(values)
-    ranks = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right") - 1) / 2
-    return (ranks - (len(values) - 1) / 2) / max(1, len(values) - 1)
-
-
 def elite(returns: np.ndarray, n_groups: int, fraction: float) -> np.ndarray:
     """Whether each episode is in the best `fraction` of the groups, a group being as good as its best episode."""
     groups, best = np.arange(len(returns)) % n_groups, np.full(n_groups, -np.inf)

@@ -34,7 +34,6 @@ class Exploration:
     gamma: float
     baseline: str | None
     mirrored: bool
-    rank_returns: bool
     elite_fraction: float
     natural_gradient: bool
     fisher_damping: float
@@ -65,10 +64,10 @@ class ParameterExploration(Exploration):
         returns = batch.discounted_returns
         if self.survival_bonus:
             returns = returns - self.survival_bonus * estimators.discounted_length(batch.lengths, self.gamma)
-        advantages = estimators.centred_ranks(returns) if self.rank_returns else returns
+        advantages = returns
         if self.baseline:
             advantages = estimators.leave_one_out(advantages[None], np.ones((1, len(returns)), bool), self.n_groups)[0]
-            advantages = estimators.without_rounding_noise(advantages, np.ones((1, 1)) if self.rank_returns else returns[None])
+            advantages = estimators.without_rounding_noise(advantages, returns[None])
         advantages = advantages / len(returns)
         log_sigma = estimators.log_sigma_gradient(plan.theta_noise, advantages)
         if self.elite_fraction < 1:

@@ -25,7 +25,6 @@ _CHECKS: dict[str, Any] = {
     "mirrored": partial(checks.optional, checks.flag),
     "natural_gradient": checks.flag,
     "fisher_damping": checks.positive,
-    "rank_returns": checks.flag,
     "elite_fraction": checks.fraction,
     "survival_bonus": checks.number,
     "compile_contacts": checks.flag,
@@ -69,8 +68,7 @@ def resolve(model: Any) -> None:
         raise ValueError(f"baseline={baseline!r} needs two episodes or more, got n_episodes={model.n_episodes}")
     if model.baseline == "fitted" and on_parameters:
         raise ValueError("baseline='fitted' needs exploration='action'; use 'leave_one_out' with parameter noise")
-    for name, neutral in (("rank_returns", False), ("elite_fraction", 1)):
-        if getattr(model, name) != neutral and not on_parameters:
-            raise ValueError(f"{name}={getattr(model, name)!r} needs exploration='parameter'")
+    if model.elite_fraction < 1 and not on_parameters:
+        raise ValueError(f"elite_fraction={model.elite_fraction!r} needs exploration='parameter'")
     if model.ray_workers and model.backend not in ("auto", "env"):
         raise ValueError(f"ray_workers={model.ray_workers} steps real envs, so it can't use backend={model.backend!r}")

@@ -7,7 +7,7 @@ import torch as th
 from hypothesis import given
 from hypothesis import strategies as st
 from lqr import Regulator, exact_return
-from scipy.stats import norm, rankdata
+from scipy.stats import norm
 from support import EXPLORATIONS, PLAIN, RAW, SoftsignPolicy, make, randomised, theta
 
 from sb3_pes import estimators
@@ -153,12 +153,6 @@ def test_leave_one_out_matches_a_naive_mean(seed, n, mirrored):
     for step, episode in np.ndindex(4, n):
         others = [values[step, e] for e in range(n) if alive[step, e] and e % n_groups != episode % n_groups]
         assert result[step, episode] == pytest.approx((values[step, episode] - np.mean(others or 0)) * alive[step, episode])
-
-
-@given(st.lists(st.integers(-3, 3), min_size=2, max_size=12))
-def test_ranks_match_scipy(values):
-    expected = (rankdata(values) - 1) / (len(values) - 1) - 0.5
-    np.testing.assert_allclose(estimators.centred_ranks(np.array(values, float)), expected, atol=1e-12)
 
 
 def test_elite_keeps_whole_pairs_by_their_better_episode():
