@@ -92,7 +92,9 @@ def main(folder: Path) -> None:
         for name in reversed(names):
             for seed in SEEDS[name]:
                 curve, label = curves[name, env_id, seed], None if seed else name.upper().replace("_LONG", ", 17× the steps")
-                axes.plot(curve["seconds"], curve["return"], label=label, **line_style(list(reversed(SEEDS)).index(name)))
+                axes.plot(
+                    curve["seconds"][1:], curve["return"][1:], label=label, **line_style(list(reversed(SEEDS)).index(name))
+                )
                 reached = np.min(curve["seconds"][curve["return"] >= ars_score].to_numpy(), initial=np.inf)
                 print(
                     f"{env_id} {name} seed {seed}: {curve['return'].iloc[-1]:.0f} after {curve['seconds'].iloc[-1]:.1f} s; "
