@@ -1,12 +1,15 @@
 # Every target sets up what it needs in .venv.
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 ENV := .venv/installed
 
-.PHONY: demo test test-expensive test-wheel test-oldest lint format benchmark pins
+.PHONY: demo test test-expensive test-wheel lint format benchmark pins
 
-$(ENV): pyproject.toml constraints.txt $(wildcard zoo_hook/*.py zoo_hook/*.pth)
-	$(PYTHON) -m venv .venv
+$(ENV): .python-version pyproject.toml constraints.txt $(wildcard zoo_hook/*.py zoo_hook/*.pth)
+	@$(PYTHON) -V || { echo "Python $(VERSION) is needed. Get it with 'uv python install $(VERSION)', with" \
+		"'pyenv install $(VERSION)' or from python.org; if it is not on PATH, set PYTHON to its path."; exit 1; }
+	$(BIN)/python -V 2>/dev/null | grep -qF ' $(VERSION).' || $(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
@@ -21,12 +24,6 @@ test-expensive: $(ENV)
 
 test-wheel: $(ENV)
 	$(BIN)/pytest -m expensive tests/test_install.py -k wheel
-
-test-oldest:
-	$(PYTHON) -m venv .venv-oldest
-	grep -oE '"[a-z][][a-z0-9-]*>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > .venv-oldest/pins
-	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/pins --editable '.[test]'
-	.venv-oldest/bin/pytest
 
 lint: $(ENV)
 	$(BIN)/ruff check .

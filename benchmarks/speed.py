@@ -24,7 +24,7 @@ from torch import nn
 from sb3_pes import PES, make_batched_env
 from sb3_pes.study.tables import markdown
 
-Rows = Iterator[dict[str, object]]
+type Rows = Iterator[dict[str, object]]
 EXPLORATIONS = ("parameter", "action")
 
 

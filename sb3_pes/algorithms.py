@@ -13,9 +13,9 @@ from sb3_pes.learned_sigma import LearnedSigma
 from sb3_pes.policies import DeterministicPolicy
 from sb3_pes.settings import default_sigma
 
-Policy = str | type[DeterministicPolicy]
-Env = GymEnv | str | None
-LearningRate = float | Schedule | None
+type Policy = str | type[DeterministicPolicy]
+type Env = GymEnv | str | None
+type LearningRate = float | Schedule | None
 
 
 class _GivenSigma(EpisodicPolicyGradient):

@@ -6,17 +6,15 @@ Numbers may be text, because YAML reads `1e-3` and `2e6` as strings.
 import difflib
 import math
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
 
 
 def number(name: str, value: Any, valid: Callable[[float], bool] = lambda _: True, expected: str = "a finite number") -> float:
     try:
         parsed = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         parsed = math.nan
     if not (math.isfinite(parsed) and valid(parsed)):
         raise ValueError(f"{name} must be {expected}, got {value!r}")
@@ -45,7 +43,7 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def one_of(name: str, value: Any, choices: Collection[T]) -> T:
+def one_of[T](name: str, value: Any, choices: Collection[T]) -> T:
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
@@ -57,11 +55,11 @@ def known(owner: str, given: Mapping[str, Any], names: Collection[str]) -> None:
         raise TypeError(f"{owner} has no setting {name!r} (given {given[name]!r}){hint}")
 
 
-def optional(check: Callable[[str, Any], T], name: str, value: Any) -> T | None:
+def optional[T](check: Callable[[str, Any], T], name: str, value: Any) -> T | None:
     return None if value is None else check(name, value)
 
 
-def each(check: Callable[[str, Any], T], name: str, values: Any) -> list[T]:
+def each[T](check: Callable[[str, Any], T], name: str, values: Any) -> list[T]:
     if not isinstance(values, list | tuple | np.ndarray) or not len(values):
         raise ValueError(f"{name} must be a list with one value per phase, got {values!r}")
     return [check(f"{name}[{index}]", value) for index, value in enumerate(values)]

@@ -18,7 +18,7 @@ _APPLY: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda x: np.maximum(x, 0.0, out=x),
 }
 
-Outputs = Callable[[np.ndarray], np.ndarray]
+type Outputs = Callable[[np.ndarray], np.ndarray]
 
 
 class Normalizer(NamedTuple):
@@ -46,7 +46,7 @@ class DenseNetwork:
     layers: tuple[Layer, ...]
 
     @staticmethod
-    def describe(module: nn.Module) -> "DenseNetwork | None":
+    def describe(module: nn.Module) -> DenseNetwork | None:
         layers: list[Layer] = []
         for part in module if type(module) is nn.Sequential else [module]:
             if type(part) is nn.Linear and all(parameter.requires_grad for parameter in part.parameters()):

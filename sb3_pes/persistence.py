@@ -3,6 +3,7 @@
 import copy
 import inspect
 import io
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,6 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from sb3_pes import checks
 from sb3_pes.files import replacing
 from sb3_pes.normalization import vec_statistics
+from sb3_pes.pickles import read_objects, sample_schedule, sampled_schedule
 
 FORMAT_VERSION = 1
 
@@ -27,6 +29,7 @@ class PersistentAlgorithm(BaseAlgorithm):
         self.format_version, self.algorithm = FORMAT_VERSION, self._family()
         self._saved_settings: dict[str, Any] = {}
         self._vec_statistics: dict[str, Any] | None = None
+        self._learning_rate_samples: list[float] | None = None
         # While callbacks are replayed, `num_timesteps` lags behind the steps that θ has seen.
         self.true_timesteps: int | None = None
 
@@ -66,6 +69,7 @@ class PersistentAlgorithm(BaseAlgorithm):
         stored._saved_settings = {name: getattr(self, name) for name in self.fixed_settings}
         stored._vec_statistics = self.vec_normalize_statistics()
         stored.num_timesteps, stored.true_timesteps = self.true_timesteps or self.num_timesteps, None
+        stored._learning_rate_samples = sample_schedule(self.learning_rate)
         stored.policy_class = next(
             (name for name, cls in self.policy_aliases.items() if cls is self.policy_class), self.policy_class
         )
@@ -101,4 +105,26 @@ class PersistentAlgorithm(BaseAlgorithm):
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
         env = None if env is None else maybe_make_env(env, verbose=0)
         device = "cpu" if device == "auto" else device
-        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        objects, lost = read_objects(path, (custom_objects or {}) | kwargs)
+        if lost_schedule := lost.pop("learning_rate", None):
+            objects["learning_rate"] = None
+        for name, reason in lost.items():
+            raise ValueError(f"This model's {name} needs {reason} Or replace it whole: custom_objects={{{name!r}: ...}}.")
+        model = super().load(path, env, device, objects, print_system_info, force_reset, **kwargs)
+        if lost_schedule:
+            model._replace_lost_schedule()
+        return model
+
+    def _replace_lost_schedule(self) -> None:
+        if self._learning_rate_samples:
+            self.learning_rate = sampled_schedule(self._learning_rate_samples)
+        else:
+            if self._n_updates:
+                self.learning_rate = self.policy.optimizer.param_groups[0]["lr"]
+            warnings.warn(
+                "This model's learning_rate was a function that can't be loaded here, so training goes on at its "
+                f"{'last value' if self._n_updates else 'default'}, {self.learning_rate:g}. To follow the function, "
+                f"pass it again: {type(self).__name__}.load(path, env, learning_rate=function).",
+                stacklevel=3,
+            )
+        self._setup_lr_schedule()

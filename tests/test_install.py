@@ -1,12 +1,21 @@
 """The package in a clean environment outside the checkout."""
 
 import json
+import shutil
 import subprocess
-import venv
+import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, python
+from support import ROOT, make, python
+
+PINNED, LATEST = (ROOT / ".python-version").read_text().strip(), "3.15"
+
+
+@pytest.fixture(autouse=True)
+def _remove_the_gigabytes(tmp_path):
+    yield
+    shutil.rmtree(tmp_path / "clean", ignore_errors=True)
 
 
 def run(command, *more, check=True):
@@ -17,14 +26,17 @@ def run(command, *more, check=True):
 
 
 @pytest.mark.expensive
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_install_use_and_uninstall(source):
+@pytest.mark.parametrize(("source", "version"), [("wheel", PINNED), ("wheel", LATEST), ("git", PINNED)])
+def test_install_use_and_uninstall(source, version):
     if source == "wheel":
         python("-m", "build", "--outdir", "dist", ROOT)
-    venv.create("clean", with_pip=True)
+    interpreter = sys.executable if version == PINNED else shutil.which(f"python{version}")
+    assert interpreter, f"This needs python{version} on PATH: get it with `uv python install {version}`, or from python.org"
+    subprocess.run([interpreter, "-m", "venv", "clean"], check=True)
+    # The latest Python gets what the README's command would: the latest libraries, and nothing built from source.
     run(
-        "pip install --no-compile --constraint",
-        ROOT / "constraints.txt",
+        "pip install --no-compile",
+        *(["--constraint", ROOT / "constraints.txt"] if version == PINNED else ["--only-binary", ":all:"]),
         *(Path("dist").glob("*.whl") if source == "wheel" else [f"git+{ROOT.as_uri()}"]),
     )
 
@@ -36,6 +48,10 @@ def test_install_use_and_uninstall(source):
     run("sb3-pes study --algo pes gpomdp --env Reacher-v5 -n 5000 --seeds 1 --eval-episodes 2")
     assert json.loads(Path("logs/study/gpomdp/gpomdp/Reacher-v5_1/result.json").read_text())["timesteps"] >= 5000
     run("python -m rl_zoo3.train --algo slpg --env Reacher-v5 --conf-file hyperparams/paper/slpg_action.yml -n 5000")
+
+    # A schedule is saved by this Python, and followed by that one.
+    make("pgpe", learning_rate=lambda left: 0.5 * left).save("scheduled")
+    assert "0.250" in run("python -c", "import sb3_pes; print(f'{sb3_pes.PGPE.load(\"scheduled\").learning_rate(0.5):.3f}')")
 
     run("pip uninstall --yes sb3_pes")
     assert "invalid choice: 'pes'" in run("python -m rl_zoo3.train --algo pes", check=False)

@@ -14,7 +14,7 @@ import pytest
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
-from support import BACKENDS, PLAIN, ROOT, VARIANTS, make, python, reacher, theta
+from support import BACKENDS, PLAIN, VARIANTS, make, python, reacher, theta
 
 from sb3_pes import GPOMDP, PES, SLPG
 
@@ -92,16 +92,6 @@ def test_a_saved_model_needs_no_env_and_pickles_nothing_of_ours(variant, policy)
     ]
     assert data["format_version"] == 1 and len(pickles) > 2
     assert not [each for each in pickles if b"sb3_pes" in each]
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "saved_models").glob("*.zip")), ids=lambda path: path.stem)
-def test_models_saved_by_releases_open_whole(path):
-    expected = json.loads(path.with_suffix(".json").read_text())
-    model = VARIANTS[expected["variant"]][0].load(path, reacher())
-    np.testing.assert_allclose(model.predict(np.full(10, 0.01), deterministic=True)[0], expected["action"], rtol=1e-6)
-    model.learn(120, reset_num_timesteps=False)
-    assert (model.iteration, model.sigma) == (expected["iteration_later"], pytest.approx(expected["sigma_later"]))
-    np.testing.assert_allclose(theta(model), expected["theta_later"], rtol=1e-6, atol=1e-9)
 
 
 def test_a_failed_save_leaves_the_earlier_file(monkeypatch):

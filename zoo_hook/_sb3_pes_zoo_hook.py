@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class _ZooFinder:
     _searching = False
 
-    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != "rl_zoo3" or self._searching:
             return None
         from importlib.util import find_spec
@@ -30,7 +30,7 @@ class _ZooFinder:
             return None
         execute = spec.loader.exec_module
 
-        def execute_and_register(module: "ModuleType") -> None:
+        def execute_and_register(module: ModuleType) -> None:
             execute(module)
             try:
                 from sb3_pes.zoo import register

@@ -11,15 +11,15 @@ permissions:
 jobs:
   checks:
     runs-on: ubuntu-latest
-    strategy:
-      matrix:
-        python-version: ["3.11", "3.13"]
     env:
       # PyTorch's CPU build is gigabytes smaller.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: ${{ matrix.python-version }}
-      - run: make lint test test-wheel
+          # Development uses the one in .python-version; the wheel is tested on both.
+          python-version: |
+            3.15
+            3.14
+      - run: .ci/run

@@ -35,7 +35,7 @@ class Interval:
     high: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Interval":
+    def of(cls, values: np.ndarray) -> Interval:
         mean, half = float(values.mean()), float(half_width(values.std(ddof=1), len(values)))
         return cls(mean, mean - half, mean + half)
 

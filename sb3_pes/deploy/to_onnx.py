@@ -18,7 +18,7 @@ def to_onnx(description: dict[str, Any], precision: str) -> bytes:
     def apply(operator: str, *operands: np.ndarray, **attributes: Any) -> None:
         nonlocal last
         names = [f"{operator}_{len(nodes)}_{index}" for index in range(len(operands))]
-        constants.extend(map(numpy_helper.from_array, operands, names))
+        constants.extend(map(numpy_helper.from_array, operands, names, strict=True))
         nodes.append(helper.make_node(operator, [last, *names], [last := f"{operator}_{len(nodes)}"], **attributes))
 
     observation, action = description["observation"], description["action"]

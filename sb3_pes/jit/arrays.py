@@ -54,7 +54,7 @@ def _plain(value: Any) -> np.ndarray:
     return np.asarray(value, dtype=object)
 
 
-def _norm(array: "Traced", axis: int) -> "Traced":
+def _norm(array: Traced, axis: int) -> Traced:
     return np.sqrt(np.square(array).sum(axis=axis))
 
 
@@ -72,7 +72,7 @@ def traced(value: Any) -> Any:
 class Traced(np.ndarray):
     """An object array of `Lane`s and constants. Its batch axis has length one."""
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, out: Any = None, **options: Any) -> Any:
         operands = [_plain(value) for value in inputs]
         if ufunc is np.matmul:
             result = np.matmul(*operands)

@@ -9,7 +9,7 @@ import operator
 import struct
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ WIDTH = 8
 REAL = f"<{WIDTH} x double>"
 MASK = f"<{WIDTH} x i1>"
 
-Scalar: TypeAlias = Any  # a Lane, a float or a bool
+type Scalar = Any  # a Lane, a float or a bool
 
 
 class Untraceable(TypeError):
@@ -59,7 +59,7 @@ class Code:
 
 
 def _operator(function: Callable[[Scalar, Scalar], Scalar], reflected: bool = False) -> Callable[..., Scalar]:
-    def method(self: "Lane", other: Any) -> Scalar:
+    def method(self: Lane, other: Any) -> Scalar:
         if type(other) is not float and not isinstance(other, Lane | Real | np.bool_):
             return NotImplemented
         return function(other, self) if reflected else function(self, other)
@@ -89,7 +89,7 @@ def _is(value: Scalar, constant: float) -> bool:
     return not isinstance(value, Lane) and value == constant
 
 
-def _arithmetic(opcode: str, a: Scalar, b: Scalar) -> "Lane":
+def _arithmetic(opcode: str, a: Scalar, b: Scalar) -> Lane:
     code = a.code if isinstance(a, Lane) else b.code
     return Lane(code, code.emit(f"{opcode} contract {REAL} {real(a)}, {real(b)}"))
 
@@ -180,10 +180,10 @@ class Lane:
     __lt__, __le__, __gt__, __ge__ = _comparison("olt"), _comparison("ole"), _comparison("ogt"), _comparison("oge")
     __eq__, __ne__ = _comparison("oeq"), _comparison("une")
 
-    def __neg__(self) -> "Lane":
+    def __neg__(self) -> Lane:
         return Lane(self.code, self.code.emit(f"fneg {REAL} {real(self)}"))
 
-    def __abs__(self) -> "Lane":
+    def __abs__(self) -> Lane:
         return _fabs(self)
 
     def __bool__(self) -> bool:

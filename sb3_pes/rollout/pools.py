@@ -15,7 +15,7 @@ from sb3_pes.errors import DivergenceError
 from sb3_pes.sim.engine import INSTABILITIES
 from sb3_pes.spaces import flatten
 
-Ended = list[tuple[int, dict[str, Any]]]  # slots whose episode ended, with its last info
+type Ended = list[tuple[int, dict[str, Any]]]  # slots whose episode ended, with its last info
 
 
 class GymPool:

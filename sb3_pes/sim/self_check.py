@@ -45,7 +45,9 @@ def _compare(name: str, ours: np.ndarray, theirs: Any, tolerance: float) -> None
 def _compare_step(simulation: Simulation, twins: list[Any], actions: np.ndarray, tolerance: float) -> bool:
     """Whether the envs stayed stable, without which there is nothing to compare."""
     counters = {name: value for name, value in vars(twins[0]).items() if isinstance(value, int | float)}
-    observations, rewards, terminations, truncations, _ = zip(*map(type(twins[0]).step, twins, actions), strict=True)
+    observations, rewards, terminations, truncations, _ = zip(
+        *map(type(twins[0]).step, twins, actions, strict=True), strict=True
+    )
     if any(truncations):
         raise SelfCheckError("the env truncates episodes by itself")
     if changed := [name for name, value in counters.items() if getattr(twins[0], name) != value]:

@@ -75,7 +75,7 @@ class Simulation:
         self.arrays: dict[str, np.ndarray] = {
             **self.physics.arrays,
             **{f"before.{field}": np.zeros(self.physics.arrays[field].shape) for field in blueprint.reads.before},
-            "obs": np.zeros((n, *env.observation_space.shape)),  # type: ignore[misc]
+            "obs": np.zeros((n, spaces.flatdim(env.observation_space))),
             "reward": np.zeros(n),
             "terminated": np.zeros(n),
         }

@@ -22,7 +22,7 @@ from sb3_pes.cluster import connect
 from sb3_pes.study.grid import Run
 from sb3_pes.study.worker import RESULT_FILE, execute
 
-Outcome = tuple[Run, tuple[bytes | None, str]]
+type Outcome = tuple[Run, tuple[bytes | None, str]]
 
 
 def _new_process() -> ProcessPoolExecutor:

@@ -92,7 +92,7 @@ def execute(run: Run, threads: int) -> tuple[bytes | None, str]:
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
         try:
             folder = _train_and_evaluate(run, Path(scratch))
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             return None, output.getvalue() + traceback.format_exc()
         with tarfile.open(fileobj=archive, mode="w") as tar:
             tar.add(folder, arcname=os.curdir)

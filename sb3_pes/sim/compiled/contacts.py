@@ -67,7 +67,7 @@ def _closest_points(
 
 def _friction_edges(normal: np.ndarray, hint: np.ndarray, friction: float) -> np.ndarray:
     flat = hint - normal * (hint @ normal)
-    tangent = vector(*map(partial(where, norm(flat) > TINY), unit(flat), (1.0, 0.0, 0.0)))
+    tangent = vector(*map(partial(where, norm(flat) > TINY), unit(flat), (1.0, 0.0, 0.0), strict=True))
     return np.array([normal + side * (sign * friction) for side in (tangent, cross(normal, tangent)) for sign in (1, -1)])
 
 

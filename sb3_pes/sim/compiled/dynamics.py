@@ -52,7 +52,7 @@ class Instant:
 
     @cached_property
     def _inertial_frames(self) -> list[Frame]:
-        return list(map(Frame.child, self.frames, self.model.body_ipos, self.model.body_iquat))
+        return list(map(Frame.child, self.frames, self.model.body_ipos, self.model.body_iquat, strict=True))
 
     @cached_property
     def _constraints(self) -> list[Constraint]:

@@ -68,7 +68,7 @@ class Frame:
     linear_jacobian: np.ndarray
     angular_jacobian: np.ndarray
 
-    def moved(self, offset: np.ndarray) -> "Frame":
+    def moved(self, offset: np.ndarray) -> Frame:
         """Another point on the same body."""
         swing = cross(self.spin, offset)
         return replace(
@@ -79,7 +79,7 @@ class Frame:
             linear_jacobian=self.linear_jacobian + cross(self.angular_jacobian, offset),
         )
 
-    def child(self, position: np.ndarray, quaternion: np.ndarray) -> "Frame":
+    def child(self, position: np.ndarray, quaternion: np.ndarray) -> Frame:
         """A frame fixed in this one."""
         return replace(self.moved(self.rotation @ constant(position)), rotation=self.rotation @ fixed_rotation(quaternion))
 

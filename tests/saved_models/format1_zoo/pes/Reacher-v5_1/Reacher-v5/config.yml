@@ -1,0 +1,15 @@
+!!python/object/apply:collections.OrderedDict
+- - - env_kwargs
+    - max_episode_steps: 10
+  - - learning_rate
+    - lin_0.2
+  - - n_episodes
+    - 4
+  - - n_timesteps
+    - 2000
+  - - normalize
+    - true
+  - - policy
+    - LinearPolicy
+  - - sigma_max
+    - 0.03
