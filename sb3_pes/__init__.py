@@ -1,12 +1,12 @@
 """Policy gradients that end in a deterministic controller, for Stable-Baselines3."""
 
-from sb3_pes.algorithms import GPOMDP, PES, PGPE, SLPG
-from sb3_pes.callbacks import SigmaScheduleCallback
+from sb3_pes.algorithms.classes import GPOMDP, PES, PGPE, SLPG
 from sb3_pes.deploy.callback import DeploymentCallback
 from sb3_pes.deploy.evaluation import DeploymentReport, evaluate_deployment
 from sb3_pes.deploy.exporting import export
 from sb3_pes.errors import BackendError, DivergenceError, LimitError
-from sb3_pes.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
+from sb3_pes.policy.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
+from sb3_pes.sigma.callback import SigmaScheduleCallback
 from sb3_pes.sim.task import BatchedTask, register_task
 from sb3_pes.sim.vec_env import make_batched_env
 

@@ -55,6 +55,14 @@ def randomised(model, scale=0.3):
     return model
 
 
+def one_estimate(model):
+    """The plan, the batch and the gradient estimate of the model's next iteration, without its update."""
+    player, sigma = model.player(), np.full(model.noise_size, model.sigma)
+    plan = model._draw_noise(player, sigma)
+    batch = player.play(plan)
+    return plan, batch, model._estimate(player, plan, batch, sigma)
+
+
 class Recorder(BaseCallback):
     """Each iteration's σ, learning rate, returns and lengths."""
 

@@ -1,11 +1,9 @@
 """Watching J_D and Δ during training."""
 
-from typing import Any
-
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_pes import checks
-from sb3_pes.base import check_model
+from sb3_pes.algorithms.loop import EpisodicPolicyGradient, check_model
 from sb3_pes.deploy.evaluation import paired_plans
 
 
@@ -17,23 +15,23 @@ class DeploymentCallback(BaseCallback):
     :param max_evaluations: per call of `learn`; with more phases than this, evenly spaced ones are evaluated
     """
 
-    model: Any
+    model: EpisodicPolicyGradient
     needs_every_step = False
 
     def __init__(self, max_evaluations: int = 25, verbose: int = 0) -> None:
         super().__init__(verbose)
         self.max_evaluations = checks.count("max_evaluations", max_evaluations)
-        self.history: list[dict[str, float]] = []
+        self.history: list[dict[str, object]] = []
 
     def _init_callback(self) -> None:
         check_model(self.model)
 
     def _stage(self) -> int:
-        applied = self.model.schedule_callback
-        if applied is None or applied.schedule.continuous:
+        schedule = self.model.sigma_rule.schedule
+        if schedule is None or schedule.continuous:
             return int(self.model.progress() * self.max_evaluations)
-        n_phases = applied.schedule.n_phases
-        finished = applied.schedule.finished_phases(self.model.sigma_schedule_position)
+        n_phases = schedule.n_phases
+        finished = schedule.finished_phases(self.model.sigma_schedule_position)
         return finished * min(n_phases, self.max_evaluations) // n_phases
 
     def _on_rollout_start(self) -> None:
@@ -46,7 +44,7 @@ class DeploymentCallback(BaseCallback):
         if self._stage() == self._stage_before:
             return
         model, player = self.model, self.model.player()
-        plans = paired_plans(model, player.adapt(model.policy.controller()), model.n_episodes, [model.iteration, 2])
+        plans = paired_plans(model, player.adapt(model.policy.controller()), model.settings.n_episodes, [model.iteration, 2])
         with player.stack.unrecorded():
             deterministic, stochastic = (float(player.play(plan).returns.mean()) for plan in plans)
         values = {"deterministic_return": deterministic, "stochastic_return": stochastic, "gap": deterministic - stochastic}

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_pes.base import EpisodicPolicyGradient
-from sb3_pes.controller import DenseNetwork
-from sb3_pes.deploy.pipeline import deployed_controller
-from sb3_pes.policies import DeterministicPolicy
-from sb3_pes.spaces import flatten
+from sb3_pes.algorithms.loop import EpisodicPolicyGradient
+from sb3_pes.policy.controller import DenseNetwork, encode
+from sb3_pes.policy.policies import DeterministicPolicy
+from sb3_pes.policy.spaces import flatten
 
 FORMULA = (
     "x = clip((observation - mean) * scale, -limit, limit); for each layer: x = activation(weight @ x + bias); "
@@ -26,14 +25,14 @@ def _bound(values: np.ndarray) -> list[float]:
     return np.clip(values, -_UNBOUNDED, _UNBOUNDED).tolist()
 
 
-def _layout(space: Any, name: str = "observation") -> list[dict[str, Any]]:
+def _layout(space: spaces.Space, name: str = "observation") -> list[dict[str, Any]]:
     if isinstance(space, spaces.Dict):
         return [entry for key, part in space.items() for entry in _layout(part, key)]
     one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     return [{"name": name, "size": int(spaces.flatdim(space)), "one_hot": one_hot}]
 
 
-def _test_observations(space: Any, mean: np.ndarray, scale: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _test_observations(space: spaces.Space, mean: np.ndarray, scale: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Typical observations, then wider ones that reach the clipping."""
     if any(part["one_hot"] for part in _layout(space)):
         space = copy.deepcopy(space)
@@ -48,7 +47,7 @@ def describe(model: EpisodicPolicyGradient) -> dict[str, Any]:
     """Raises ValueError if the data could not reproduce the model's actions."""
     if wrappers := model.env_record["wrappers"]:
         raise ValueError(f"Can't export: the model was trained behind {', '.join(wrappers)}, whose effect can't be included")
-    controller, theta, space = deployed_controller(model), model.policy.parameters_to_vector(), model.action_space
+    controller, theta, space = model.deployed_controller(), model.policy.parameters_to_vector(), model.action_space
     if not isinstance(controller.network, DenseNetwork) or type(model.policy).predict is not DeterministicPolicy.predict:
         raise ValueError(
             f"Can't export {type(model.policy).__name__}: only Linear layers with Tanh or ReLU between them can be written. "
@@ -57,14 +56,18 @@ def describe(model: EpisodicPolicyGradient) -> dict[str, Any]:
     size = model.policy.n_inputs
     mean, scale, limit = controller.normalizer or (np.zeros(size), np.ones(size), np.full(size, np.inf))
     observations = _test_observations(model.observation_space, mean, scale, np.random.default_rng(0))
-    outputs = controller.network.bind(theta)(controller.inputs(observations))
+    law = controller.law(theta)
+    actions = law.outputs(law.inputs(observations))
     action: dict[str, Any]
     if isinstance(space, spaces.Discrete):
-        action, actions = {"type": "discrete", "size": int(space.n), "start": int(space.start)}, controller.actions(outputs)
+        action, actions = {"type": "discrete", "size": int(space.n), "start": int(space.start)}, encode(space, actions)
     else:
-        low, high = map(_bound, controller.actions.bounds)
+        low, high = map(_bound, controller.bounds or np.outer([-np.inf, np.inf], np.ones(model.policy.n_outputs)))
         action = {"type": "box", "size": len(low), "shape": list(space.shape or ()), "low": low, "high": high}
-        actions = controller.actions.bounded(outputs)
+    layers = []
+    for weight, bias, activation in controller.network.unpack(theta):
+        offsets = np.zeros(len(weight)) if bias is None else bias
+        layers.append({"weight": weight.tolist(), "bias": offsets.tolist(), "activation": activation})
     return {
         "format_version": 1,
         "env": model.env_record["id"],
@@ -77,17 +80,7 @@ def describe(model: EpisodicPolicyGradient) -> dict[str, Any]:
             "scale": scale.tolist(),
             "limit": _bound(limit),
         },
-        "layers": [
-            {
-                "weight": weight.tolist(),
-                "bias": (np.zeros(len(weight)) if bias is None else bias).tolist(),
-                "activation": activation,
-            }
-            for weight, bias, activation in controller.network.unpack(theta)
-        ],
+        "layers": layers,
         "action": action,
-        "tests": [
-            {"observation": each, "action": result}
-            for each, result in zip(observations.tolist(), actions.tolist(), strict=True)
-        ],
+        "tests": [{"observation": x, "action": y} for x, y in zip(observations.tolist(), actions.tolist(), strict=True)],
     }

@@ -1,25 +1,23 @@
 """J_D, J and their gap Δ, measured on pairs of episodes that share their resets."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
-from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_pes import checks
-from sb3_pes.base import EpisodicPolicyGradient, check_model
-from sb3_pes.controller import Controller
-from sb3_pes.deploy.pipeline import deployed_controller
-from sb3_pes.normalization import vec_statistics
-from sb3_pes.rollout.batch import Limits, Plan
+from sb3_pes.algorithms.loop import EpisodicPolicyGradient, check_model
+from sb3_pes.gradient.noise import EXPLORATIONS
+from sb3_pes.policy.controller import Controller
+from sb3_pes.rollout.batch import Plan
 from sb3_pes.rollout.player import Player
 
 
-def half_width(std: Any, n: Any) -> Any:
+def half_width(std: ArrayLike, n: int | np.ndarray) -> np.ndarray:
     """Half of Student's 95% interval for a mean of `n` values with sample standard deviation `std`."""
     from scipy.special import stdtrit  # slow to import, and training never needs it
 
@@ -53,7 +51,7 @@ class DeploymentReport:
     sigma: float
     n_episodes: int
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return asdict(self)
 
     def __str__(self) -> str:
@@ -71,9 +69,9 @@ class DeploymentReport:
 def paired_plans(model: EpisodicPolicyGradient, controller: Controller, n_episodes: int, seed: list[int]) -> tuple[Plan, Plan]:
     """The same resets, played without noise and with the model's."""
     theta, sigma = model.policy.parameters_to_vector(), np.broadcast_to(model.sigma, model.noise_size)
-    explorer = replace(model.explorer(), n_episodes=n_episodes, mirrored=False)
+    explorer = EXPLORATIONS[model.settings.exploration](replace(model.settings, n_episodes=n_episodes, mirrored=False))
     noisy = explorer.plan(controller, theta, sigma, np.random.default_rng([*seed, 1]), turn=0)
-    clean = Plan(controller, theta, n_episodes, n_episodes, model.gamma, np.random.default_rng(seed), turn=0)
+    clean = Plan(controller, theta, n_episodes, n_episodes, model.settings.gamma, np.random.default_rng(seed), turn=0)
     return clean, replace(noisy, rng=np.random.default_rng(seed))
 
 
@@ -89,10 +87,10 @@ def evaluate_deployment(
     n_episodes, seed = checks.count("n_episodes", n_episodes, minimum=2), checks.count("seed", seed, minimum=0)
     venv = model._wrap_env(maybe_make_env(env, verbose=0))
     check_for_correct_spaces(venv, model.observation_space, model.action_space)
-    player = Player(venv, n_episodes, "env", False, 0, Limits(model.max_episode_length, model.max_batch_mb))
+    player = Player(venv, replace(model.settings, n_episodes=n_episodes, backend="env", ray_workers=0))
     # An outermost VecNormalize is bypassed in favour of the model's own statistics; a deeper one can't be.
-    if vec_statistics(unwrap_vec_normalize(player.stack.core)) is None:
-        controller = deployed_controller(model)
+    if player.stack.inner.statistics is None:
+        controller = model.deployed_controller()
     elif model.vec_normalize_statistics() is None:
         raise ValueError("env has a VecNormalize with norm_obs=True, but the model was trained on raw observations")
     else:

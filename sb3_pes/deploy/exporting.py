@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from sb3_pes import checks
-from sb3_pes.base import EpisodicPolicyGradient, check_model
+from sb3_pes.algorithms.loop import EpisodicPolicyGradient, check_model
 from sb3_pes.deploy.description import describe
 from sb3_pes.deploy.to_c import to_c
 from sb3_pes.deploy.to_onnx import to_onnx

@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from sb3_pes.controller import Controller
+from sb3_pes import checks
 from sb3_pes.errors import DivergenceError, LimitError
-from sb3_pes.normalization import Moments
+from sb3_pes.policy.controller import Controller
+from sb3_pes.policy.statistics import Moments
+from sb3_pes.sim.choice import BACKENDS
 
 # The estimators hold about this many copies of a batch at once.
 _WORKING_COPIES = 4
+
+type Info = dict[str, Any]
 
 
 def check_finite(observations: np.ndarray, rewards: np.ndarray) -> None:
@@ -50,7 +54,7 @@ class Plan:
         return (self.groups + self.turn * self.n_groups) % n_envs
 
     @property
-    def centre(self) -> Any:
+    def centre(self) -> np.ndarray | float:
         """Observations are summed relative to this, which keeps their variance accurate."""
         return 0.0 if self.controller.normalizer is None else self.controller.normalizer.mean
 
@@ -72,10 +76,15 @@ class Batch:
     lengths: np.ndarray
     observations: Moments
     steps: Steps | None
-    final_infos: list[dict[str, Any]] = field(default_factory=list)  # where real envs were stepped
+    final_infos: list[Info] = field(default_factory=list)  # where real envs were stepped
     end_times: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
-    def episode_infos(self, start_time: float, first: int = 0) -> list[dict[str, Any]]:
+    @property
+    def alive(self) -> np.ndarray:
+        """Whether each episode was still running, with axes (step, episode)."""
+        return np.arange(self.lengths.max())[:, None] < self.lengths
+
+    def episode_infos(self, start_time: float, first: int = 0) -> list[Info]:
         """`Monitor`'s record of each episode from `first` on: the env's own, if it has one."""
         columns = (column[first:].tolist() for column in (self.returns, self.lengths, self.end_times - start_time))
         records = [{"r": total, "l": length, "t": seconds} for total, length, seconds in zip(*columns, strict=True)]
@@ -91,20 +100,24 @@ def moments(plan: Plan, sums: np.ndarray, squares: np.ndarray, lengths: np.ndarr
     return Moments(plan.centre + offset, np.maximum(squares.sum(axis=0) / count - offset * offset, 0), count)
 
 
-@dataclass(frozen=True)
-class Limits:
-    max_episode_length: int
-    max_batch_mb: float
+@dataclass(frozen=True, kw_only=True)
+class RolloutSettings(checks.Record):
+    """How many episodes are played, where, and within which limits."""
 
-    def _too_big(self, n_episodes: int, what: str) -> LimitError:
-        return LimitError(
-            f"A batch of n_episodes={n_episodes} {what} needs more than max_batch_mb={self.max_batch_mb:g}. "
-            "Use fewer or shorter episodes, or raise max_batch_mb."
-        )
+    n_episodes: int = checks.setting(16, checks.count)  # N, for each iteration
+    backend: str = checks.setting("auto", checks.one_of, choices=BACKENDS)  # a named one that can't serve raises
+    compile_contacts: bool = checks.setting(False, checks.flag)  # compile models whose spheres, capsules and planes can touch
+    ray_workers: int = checks.setting(0, checks.count, minimum=0)  # spread the episodes over so many Ray workers
+    max_episode_length: int = checks.setting(100_000, checks.count)  # a longer episode raises LimitError
+    max_batch_mb: float = checks.setting(4096, checks.positive)  # and so does a larger batch
 
-    def check_episodes(self, n_episodes: int, numbers_each: int) -> None:
-        if 8 * _WORKING_COPIES * n_episodes * numbers_each > self.max_batch_mb * 2**20:
-            raise self._too_big(n_episodes, f"with {numbers_each} numbers each")
+    def _too_big(self, what: str) -> LimitError:
+        excess = f"A batch of n_episodes={self.n_episodes} {what} needs more than max_batch_mb={self.max_batch_mb:g}."
+        return LimitError(f"{excess} Use fewer or shorter episodes, or raise max_batch_mb.")
+
+    def check_episodes(self, numbers_each: int) -> None:
+        if 8 * _WORKING_COPIES * self.n_episodes * numbers_each > self.max_batch_mb * 2**20:
+            raise self._too_big(f"with {numbers_each} numbers each")
 
     def longest(self, plan: Plan) -> int:
         """The most steps that an episode of the plan may take."""
@@ -115,7 +128,7 @@ class Limits:
 
     def exceeded(self, plan: Plan) -> LimitError:
         if self.longest(plan) < self.max_episode_length:
-            return self._too_big(plan.n_episodes, f"that last over {self.longest(plan)} steps")
+            return self._too_big(f"that last over {self.longest(plan)} steps")
         return LimitError(
             f"An episode has not ended after max_episode_length={self.max_episode_length} steps. "
             "Give the env a time limit (max_episode_steps), or raise max_episode_length."

@@ -1,21 +1,20 @@
 """Real envs behind one interface: each has a slot, and plays one episode at a time."""
 
-import contextlib
-import copy
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.mujoco import MujocoEnv
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_pes.envs.normalization import Normalization
 from sb3_pes.errors import DivergenceError
+from sb3_pes.policy.spaces import flatten
+from sb3_pes.rollout.batch import Info
 from sb3_pes.sim.engine import INSTABILITIES
-from sb3_pes.spaces import flatten
 
-type Ended = list[tuple[int, dict[str, Any]]]  # slots whose episode ended, with its last info
+type Ended = list[tuple[int, Info]]  # slots whose episode ended, with its last info
 
 
 class GymPool:
@@ -48,26 +47,12 @@ class GymPool:
         return ended
 
 
-@contextlib.contextmanager
-def frozen(normalize: VecNormalize | None) -> Iterator[None]:
-    """Fixed statistics and raw rewards."""
-    with contextlib.ExitStack() as stack:
-        if normalize is not None:
-            for name in ("training", "norm_reward"):
-                stack.callback(setattr, normalize, name, getattr(normalize, name))
-                setattr(normalize, name, False)
-        yield
-
-
 class VecPool:
     """A VecEnv. It steps all of its envs together and resets them by itself, so only `start` can seed."""
 
-    def __init__(self, venv: VecEnv) -> None:
-        self._venv = venv
+    def __init__(self, venv: VecEnv, normalization: Normalization) -> None:
+        self._venv, self._normalization = venv, normalization
         self.features = np.zeros((venv.num_envs, spaces.flatdim(venv.observation_space)))
-        self.normalize = unwrap_vec_normalize(venv)
-        learns = self.normalize is not None and self.normalize.training and self.normalize.norm_obs
-        self.next_statistics: Any = copy.deepcopy(self.normalize.obs_rms) if learns else None  # type: ignore[union-attr]
 
     def start(self, seeds: dict[int, int]) -> None:
         # `VecEnv.seed` gives consecutive seeds, and a mirrored pair needs equal ones.
@@ -78,13 +63,7 @@ class VecPool:
         pass
 
     def step(self, slots: Sequence[int], actions: np.ndarray, rewards: np.ndarray) -> Ended:
-        if self.next_statistics is not None:
-            raw: Any = self.normalize.old_obs  # type: ignore[union-attr]
-            if isinstance(self.next_statistics, dict):
-                for key, statistics in self.next_statistics.items():
-                    statistics.update(raw[key][slots])
-            else:
-                self.next_statistics.update(raw[slots])
+        self._normalization.note(slots)
         observations, rewards[:], dones, infos = self._venv.step(actions)
         self.features = flatten(self._venv.observation_space, observations)
         return [(slot, infos[slot]) for slot in slots if dones[slot]]

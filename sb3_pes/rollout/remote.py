@@ -3,30 +3,29 @@
 import functools
 import io
 import pickle
-from typing import Any
 
 import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.mujoco import MujocoEnv
 from stable_baselines3.common.monitor import Monitor
 
-from sb3_pes.cluster import connect
-from sb3_pes.rollout.batch import Batch, Limits, Plan
+from sb3_pes.physics.model import plain_state
+from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings
+from sb3_pes.rollout.cluster import connect
 from sb3_pes.rollout.pools import GymPool
-from sb3_pes.rollout.stepped import Episode, collect, new_episodes, play_queues
-from sb3_pes.sim.edits import plain_state
+from sb3_pes.rollout.stepped import Episode, Round, collect, new_episodes
 
 
-def _restore(env: MujocoEnv, state: dict[str, Any]) -> None:
+def _restore(env: MujocoEnv, state: dict[str, object]) -> None:
     vars(env).update(state)
 
 
-def _same(value: Any) -> Any:
+def _same[T](value: T) -> T:
     return value
 
 
 class _EnvPickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         if isinstance(value, Monitor):  # it holds a file, and the driver keeps the records
             return _same, (value.env,)
         if isinstance(value, MujocoEnv):
@@ -42,10 +41,10 @@ def _pickled(env: gym.Env) -> bytes:
 _worker_env = functools.lru_cache(maxsize=32)(pickle.loads)
 
 
-def _play(envs: list[bytes], plan: Plan, episodes: list[Episode], limits: Limits) -> list[Episode]:
+def _play(envs: list[bytes], plan: Plan, episodes: list[Episode], limits: RolloutSettings) -> list[Episode]:
     indices = plan.env_indices(len(envs))
     for episode in episodes:
-        play_queues(GymPool([_worker_env(envs[indices[episode.index]])]), plan, {0: [episode]}, limits)
+        Round(GymPool([_worker_env(envs[indices[episode.index]])]), plan, {0: [episode]}, limits).play()
     return episodes
 
 
@@ -57,7 +56,7 @@ class RemoteEpisodes:
         self._task = self._ray.remote(num_cpus=1, max_retries=5)(_play)
         self._shipped: list[bytes] = []
 
-    def play(self, plan: Plan, limits: Limits) -> Batch:
+    def play(self, plan: Plan, limits: RolloutSettings) -> Batch:
         if (envs := [_pickled(env) for env in self._envs]) != self._shipped:
             self._shipped, self._reference = envs, self._ray.put(envs)
         episodes = new_episodes(plan)

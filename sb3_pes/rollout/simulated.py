@@ -1,14 +1,13 @@
 """Episodes on a batched simulation, all at once. Where policy, physics and task all trace, they are one kernel."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch as th
 
-from sb3_pes.controller import Controller, DenseNetwork, Normalizer
-from sb3_pes.jit.pipeline import Pipeline, Stage
-from sb3_pes.rollout.batch import Batch, Limits, Plan, Steps, mirror, moments
+from sb3_pes.jit.pipeline import Pipeline, Rows, Stage
+from sb3_pes.policy.controller import Controller, DenseNetwork, Normalizer
+from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, Steps, mirror, moments
 from sb3_pes.sim.simulation import Simulation
 
 # Larger networks are faster as matrix products than as straight-line code.
@@ -17,21 +16,20 @@ _MAX_TRACED_PARAMETERS = 1000
 _STEPS_PER_CALL = 32768
 
 
-def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Any) -> None:
-    inputs = centred = rows["obs"]
-    if controller.normalizer is not None:
-        normalizer = Normalizer(rows["mean"], rows["scale"], rows["limit"])
-        inputs, centred = normalizer(inputs), inputs - normalizer.mean
+def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows) -> None:
+    law, centred = controller.law(rows["theta"][0] if shared_theta else rows["theta"]), rows["obs"]
+    if law.normalizer is not None:
+        law = law._replace(normalizer=Normalizer(rows["mean"], rows["scale"], rows["limit"]))
+        centred = centred - rows["mean"]
     rows["obs_sum"] = rows["obs_sum"] + centred
     rows["obs_squares"] = rows["obs_squares"] + centred * centred
-    outputs = controller.network.bind(rows["theta"][0] if shared_theta else rows["theta"])(inputs)
+    inputs = law.inputs(rows["obs"])
     if noisy:
         rows.record("inputs", rows["length"], inputs)
-        outputs = outputs + rows["sigma"] * rows.at("noise", rows["length"])
-    rows["ctrl"] = controller.actions.bounded(outputs)
+    rows["ctrl"] = law.outputs(inputs, rows["sigma"] * rows.at("noise", rows["length"]) if noisy else None)
 
 
-def _tally(noisy: bool, rows: Any) -> None:
+def _tally(noisy: bool, rows: Rows) -> None:
     reward = rows["reward"]
     if noisy:
         rows.record("rewards", rows["length"], reward)
@@ -86,7 +84,7 @@ class SimulatedEpisodes:
             qpos, qvel = qpos[plan.groups], qvel[plan.groups]
         simulation.reset(simulation.ids, qpos, qvel, plan.env_indices(n_models) if n_models > 1 else None)
 
-    def play(self, plan: Plan, horizon: int | None, limits: Limits) -> Batch:
+    def play(self, plan: Plan, horizon: int | None, limits: RolloutSettings) -> Batch:
         self._start(plan)
         ids, played, expected = self._simulation.ids, 0, self._longest
         while len(ids) and played < self._max_steps:

@@ -1,104 +1,114 @@
 """Episodes on real envs, by ordinary stepping. Each env has a quota, so short episodes are not over-sampled."""
 
+from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from sb3_pes.rollout.batch import Batch, Limits, Plan, Steps, check_finite, moments
-from sb3_pes.rollout.pools import GymPool, VecPool
+from sb3_pes.policy.controller import Law, encode
+from sb3_pes.rollout.batch import Batch, Info, Plan, RolloutSettings, Steps, check_finite, moments
+from sb3_pes.rollout.pools import Ended, GymPool, VecPool
 
 # Steps are buffered and accounted for in blocks, which keeps NumPy calls out of the stepping loop.
 _BLOCK = 256
+
+
+def _add_in_order(total: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """total + terms[0] + terms[1] + …, so that a sum doesn't depend on where blocks end."""
+    return np.concatenate([np.broadcast_to(total, terms[:1].shape), terms]).cumsum(axis=0)[-1].copy()
 
 
 class Episode:
     """One episode's running totals. Its reset and its noise follow from its seed alone."""
 
     def __init__(self, plan: Plan, index: int, seed: int) -> None:
-        self.index, self.seed = index, seed
+        self.index, self.seed, self.length = index, seed, 0
         self._sign = 1.0 if index < plan.n_groups else -1.0
         self._rng = None if plan.action_sigma is None else np.random.default_rng([seed, 1])
-        self.length, self.total, self.discounted = 0, 0.0, 0.0
-        self.obs_sum: Any = 0.0
-        self.obs_squares: Any = 0.0
+        self.total = self.discounted = self.obs_sum = self.obs_squares = np.zeros(())
         self.blocks: list[Steps] = []
-        self.final_info: dict[str, Any] = {}
+        self.final_info: Info = {}
 
-    def noise(self, shape: tuple[int, ...]) -> np.ndarray:
-        assert self._rng is not None
-        return self._sign * self._rng.standard_normal(shape)
+    def draw_noise(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.zeros(shape) if self._rng is None else self._sign * self._rng.standard_normal(shape)
 
     def add(self, plan: Plan, features: np.ndarray, noise: np.ndarray, rewards: np.ndarray) -> None:
-        features, rewards = features.copy(), rewards.copy()
         check_finite(features, rewards)  # at once, since such an episode may never end
         if self._rng is not None:
-            self.blocks.append(Steps(plan.controller.inputs(features), noise.copy(), rewards))
-        # Running sums in step order, so that the totals don't depend on where blocks end.
+            self.blocks.append(Steps(plan.controller.law(plan.theta).inputs(features.copy()), noise.copy(), rewards.copy()))
         centred, discounts = features - plan.centre, plan.gamma ** np.arange(self.length, self.length + len(rewards))
-        terms = (rewards.copy(), discounts * rewards, centred, centred * centred)
-        for name, values in zip(("total", "discounted", "obs_sum", "obs_squares"), terms, strict=True):
-            values[:1] += getattr(self, name)
-            setattr(self, name, values.cumsum(axis=0)[-1].copy())
+        self.total = _add_in_order(self.total, rewards)
+        self.discounted = _add_in_order(self.discounted, discounts * rewards)
+        self.obs_sum = _add_in_order(self.obs_sum, centred)
+        self.obs_squares = _add_in_order(self.obs_squares, centred * centred)
         self.length += len(rewards)
 
 
-def play_queues(pool: GymPool | VecPool, plan: Plan, queues: dict[int, list[Episode]], limits: Limits) -> None:
-    """Play each slot's episodes in turn."""
-    controller, sigma, longest = plan.controller, plan.action_sigma, limits.longest(plan)
-    n_slots, n_inputs = pool.features.shape
-    features, rewards = np.zeros((_BLOCK, n_slots, n_inputs)), np.zeros((_BLOCK, n_slots))
-    noise = np.zeros((_BLOCK, n_slots, 0 if sigma is None else len(sigma)))
-    offsets = noise.copy()
-    theta = plan.theta if plan.theta.ndim == 1 else np.zeros((n_slots, plan.theta.shape[1]))
-    waiting = {slot: iter(queue) for slot, queue in queues.items()}
-    playing = {slot: next(queue) for slot, queue in waiting.items()}
-    since = dict.fromkeys(playing, 0)
+class Round:
+    """Plays each slot's queue of episodes. The slots step together, and each step fills a row of the block."""
 
-    def prepare(slot: int, row: int) -> None:
-        since[slot] = row
-        if sigma is not None:
-            noise[row:, slot] = playing[slot].noise(noise[row:, slot].shape)
-            offsets[row:, slot] = sigma * noise[row:, slot]
-        if theta.ndim == 2:
-            theta[slot] = plan.theta[playing[slot].index]
+    def __init__(self, pool: GymPool | VecPool, plan: Plan, queues: dict[int, list[Episode]], limits: RolloutSettings) -> None:
+        self._pool, self._plan, self._limits = pool, plan, limits
+        self._queues = {slot: deque(queue) for slot, queue in queues.items()}  # each starts with the episode in play
+        n_slots, n_inputs = pool.features.shape
+        self._features, self._rewards = np.zeros((_BLOCK, n_slots, n_inputs)), np.zeros((_BLOCK, n_slots))
+        self._noise = np.zeros((_BLOCK, n_slots, 0 if plan.action_sigma is None else len(plan.action_sigma)))
+        self._row, self._first_rows = 0, dict.fromkeys(queues, 0)
+        self._slot_thetas = np.zeros((n_slots, plan.theta.shape[-1]))
 
-    def account(slot: int, row: int, ended: bool) -> None:
-        if row > since[slot]:
-            playing[slot].add(plan, *(array[since[slot] : row, slot] for array in (features, noise, rewards)))
-        if playing[slot].length > longest - (not ended):
-            raise limits.exceeded(plan)
+    def play(self) -> None:
+        self._pool.start({slot: queue[0].seed for slot, queue in self._queues.items()})
+        for slot in self._queues:
+            self._open(slot, 0)
+        law = self._bind()
+        while self._queues:
+            ended = self._step(law)
+            for slot, info in ended:
+                self._end_episode(slot, info)
+            law = self._bind() if ended else law
+            if self._row == _BLOCK:
+                for slot in self._queues:
+                    self._close(slot, steps_to_come=1)
+                    self._open(slot, 0)
+                self._row = 0
 
-    pool.start({slot: episode.seed for slot, episode in playing.items()})
-    row, slots = 0, list(playing)
-    for slot in slots:
-        prepare(slot, row)
-    network = controller.network.bind(theta[0] if theta.ndim == 2 and n_slots == 1 else theta)
-    while slots:
-        features[row] = pool.features
-        outputs = network(controller.inputs(pool.features))
-        if sigma is not None:
-            outputs += offsets[row]
-        actions = controller.actions(outputs)
+    def _open(self, slot: int, row: int) -> None:
+        """Prepare the block from `row` on for the slot's episode."""
+        episode = self._queues[slot][0]
+        self._first_rows[slot] = row
+        self._noise[row:, slot] = episode.draw_noise(self._noise[row:, slot].shape)
+        if self._plan.theta.ndim == 2:
+            self._slot_thetas[slot] = self._plan.theta[episode.index]
+
+    def _bind(self) -> Law:
+        per_slot = self._slot_thetas[0] if len(self._slot_thetas) == 1 else self._slot_thetas
+        return self._plan.controller.law(per_slot if self._plan.theta.ndim == 2 else self._plan.theta)
+
+    def _close(self, slot: int, steps_to_come: int) -> None:
+        """Hand the rows played since `_open` to the slot's episode."""
+        episode, rows = self._queues[slot][0], slice(self._first_rows[slot], self._row)
+        if rows.stop > rows.start:
+            episode.add(self._plan, self._features[rows, slot], self._noise[rows, slot], self._rewards[rows, slot])
+        if episode.length + steps_to_come > self._limits.longest(self._plan):
+            raise self._limits.exceeded(self._plan)
+
+    def _step(self, law: Law) -> Ended:
+        plan, row, slots = self._plan, self._row, list(self._queues)
+        self._features[row], self._row = self._pool.features, row + 1
+        offsets = None if plan.action_sigma is None else plan.action_sigma * self._noise[row]
+        actions = encode(plan.controller.action_space, law.outputs(law.inputs(self._pool.features), offsets))
         if plan.watch_actions is not None:
             plan.watch_actions(actions[slots])
-        ended = pool.step(slots, actions, rewards[row])
-        row += 1
-        for slot, info in ended:
-            account(slot, row, ended=True)
-            playing[slot].final_info = {key: info[key] for key in ("episode", "is_success") if key in info}
-            if (episode := next(waiting[slot], None)) is None:
-                slots.remove(slot)
-            else:
-                playing[slot] = episode
-                pool.restart(slot, episode.seed)
-                prepare(slot, row)
-                network = controller.network.bind(theta[0] if theta.ndim == 2 and n_slots == 1 else theta)
-        if row == _BLOCK:
-            for slot in slots:
-                account(slot, row, ended=False)
-                prepare(slot, 0)
-            row = 0
+        return self._pool.step(slots, actions, self._rewards[row])
+
+    def _end_episode(self, slot: int, info: Info) -> None:
+        self._close(slot, steps_to_come=0)
+        self._queues[slot].popleft().final_info = {key: info[key] for key in ("episode", "is_success") if key in info}
+        if self._queues[slot]:
+            self._pool.restart(slot, self._queues[slot][0].seed)
+            self._open(slot, self._row)
+        else:
+            del self._queues[slot]
 
 
 def new_episodes(plan: Plan) -> list[Episode]:
@@ -120,7 +130,7 @@ def collect(plan: Plan, episodes: Sequence[Episode]) -> Batch:
     return Batch(column("total"), column("discounted"), lengths, observations, steps, [each.final_info for each in episodes])
 
 
-def play_stepped(pool: GymPool | VecPool, plan: Plan, limits: Limits) -> Batch:
+def play_stepped(pool: GymPool | VecPool, plan: Plan, limits: RolloutSettings) -> Batch:
     episodes, n_slots = new_episodes(plan), len(pool.features)
     slots, passes = plan.env_indices(n_slots), [episodes]
     if isinstance(pool, VecPool) and n_slots >= plan.n_episodes:
@@ -132,5 +142,5 @@ def play_stepped(pool: GymPool | VecPool, plan: Plan, limits: Limits) -> Batch:
         queues: dict[int, list[Episode]] = {}
         for episode in chosen:
             queues.setdefault(int(slots[episode.index]), []).append(episode)
-        play_queues(pool, plan, queues, limits)
+        Round(pool, plan, queues, limits).play()
     return collect(plan, episodes)

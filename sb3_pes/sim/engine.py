@@ -1,14 +1,13 @@
 """The `mujoco` physics back end: the real engine, through `mujoco.batch`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from sb3_pes.errors import BackendError, DivergenceError
-from sb3_pes.jit.pipeline import Stage
+from sb3_pes.jit.pipeline import Rows, Stage
 
 INSTABILITIES = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
 
@@ -49,12 +48,12 @@ class EnginePhysics:
         self._batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
         self.arrays["qpos"][ids], self.arrays["qvel"][ids] = qpos, qvel
 
-    def _forward(self, rows: Any) -> None:
+    def _forward(self, rows: Rows) -> None:
         self._batch.forward(rows.ids)
         for field in self._post_fields:
             rows[field] = 0.0
 
-    def _step(self, rows: Any) -> None:
+    def _step(self, rows: Rows) -> None:
         try:
             self._batch.step(rows.ids, self._frame_skip)
         except SimulationError as error:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
 from sb3_pes.errors import BackendError
-from sb3_pes.sim.edits import ModelSnapshot, plain_state
+from sb3_pes.physics.model import ModelSnapshot, plain_state
 from sb3_pes.sim.engine import INSTABILITIES
 from sb3_pes.sim.simulation import Blueprint, Simulation
 

@@ -12,10 +12,10 @@ from gymnasium import spaces
 from gymnasium.envs.mujoco import MujocoEnv
 
 from sb3_pes.errors import BackendError, DivergenceError
-from sb3_pes.jit.pipeline import Pipeline, Stage, is_traceable
+from sb3_pes.jit.pipeline import Pipeline, Rows, Stage, is_traceable
+from sb3_pes.physics.model import ModelSnapshot
 from sb3_pes.sim import tasks  # noqa: F401  (registers Gymnasium's)
-from sb3_pes.sim.compiled.physics import CompiledPhysics
-from sb3_pes.sim.edits import ModelSnapshot
+from sb3_pes.sim.compiled import CompiledPhysics
 from sb3_pes.sim.engine import EnginePhysics
 from sb3_pes.sim.task import TASKS, Lookup, TaskReads
 
@@ -86,12 +86,12 @@ class Simulation:
         )
         self.stages = [self.physics.step, Stage(self._settle, self.traces_task)]
 
-    def _observe(self, rows: Any) -> None:
+    def _observe(self, rows: Rows) -> None:
         rows["obs"] = self.task.observe(Lookup(rows.__getitem__))
         for field in self.blueprint.reads.before:
             rows[f"before.{field}"] = rows[field]
 
-    def _settle(self, rows: Any) -> None:
+    def _settle(self, rows: Rows) -> None:
         before, after = Lookup(lambda field: rows[f"before.{field}"]), Lookup(rows.__getitem__)
         rows["reward"] = self.task.reward(before, after, rows["ctrl"])
         rows["terminated"] = self.task.terminated(after)

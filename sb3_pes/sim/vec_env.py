@@ -10,17 +10,18 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from sb3_pes import checks
+from sb3_pes.envs.stack import StandInVecEnv
+from sb3_pes.envs.wrappers import horizon_of
 from sb3_pes.errors import BackendError
-from sb3_pes.sim.choice import BACKENDS, LiveSimulation
-from sb3_pes.wrappers import horizon_of
+from sb3_pes.sim.choice import BACKENDS, Backend
+from sb3_pes.sim.simulation import Simulation
 
 
-class BatchedVecEnv(VecEnv):
+class BatchedVecEnv(StandInVecEnv):
     """`n_envs` simulations of `template`. They share its attributes and its model, and follow edits to either."""
 
-    def __init__(self, template: gym.Env, n_envs: int, backend: str, compile_contacts: bool) -> None:
-        self.template, self.backend, self.compile_contacts = template, backend, compile_contacts
-        self._live = LiveSimulation([template], n_envs, backend, compile_contacts)
+    def __init__(self, template: gym.Env, n_envs: int, live: Backend, backend: str, compile_contacts: bool) -> None:
+        self.template, self._live, self.backend, self.compile_contacts = template, live, backend, compile_contacts
         super().__init__(n_envs, template.observation_space, template.action_space)
         self.metadata, self.spec = template.metadata, template.spec
         self._horizon = horizon_of(template) or np.inf
@@ -30,16 +31,22 @@ class BatchedVecEnv(VecEnv):
 
     @property
     def active_backend(self) -> str:
-        return self._live.simulation.physics.name
+        return self._live.name
+
+    @property
+    def _simulation(self) -> Simulation:
+        if self._live.simulation is None:
+            raise BackendError(f"The env was edited, and {self._live.reason}")
+        return self._live.simulation
 
     def _restart(self, ids: np.ndarray) -> None:
-        simulation = self._live.simulation
+        simulation = self._simulation
         starts = [simulation.task.reset(self._rngs[index], 1) for index in ids]
         simulation.reset(ids, np.concatenate([qpos for qpos, _ in starts]), np.concatenate([qvel for _, qvel in starts]))
         self._lengths[ids] = 0
 
     def _observations(self) -> np.ndarray:
-        return self._live.simulation.arrays["obs"].astype(self.observation_space.dtype)
+        return self._simulation.arrays["obs"].astype(self.observation_space.dtype)
 
     def reset(self) -> np.ndarray:
         self._live.refresh()
@@ -47,12 +54,12 @@ class BatchedVecEnv(VecEnv):
             if seed is not None:
                 self._rngs[index] = np.random.default_rng(seed)
         self._reset_seeds()
-        self._restart(self._live.simulation.ids)
+        self._restart(self._simulation.ids)
         self._started = True
         return self._observations()
 
     def step_async(self, actions: np.ndarray) -> None:
-        expected = self._live.simulation.arrays["ctrl"].shape
+        expected = self._simulation.arrays["ctrl"].shape
         if np.shape(actions) != expected:
             raise ValueError(f"actions must have shape {expected}, got {np.shape(actions)}")
         if not self._started:
@@ -60,10 +67,10 @@ class BatchedVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        earlier = self._live.simulation
+        earlier = self._simulation
         if self._live.refresh():
-            self._live.simulation.reset(earlier.ids, earlier.arrays["qpos"], earlier.arrays["qvel"])
-        simulation = self._live.simulation
+            self._simulation.reset(earlier.ids, earlier.arrays["qpos"], earlier.arrays["qvel"])
+        simulation = self._simulation
         simulation.step(self._actions)
         simulation.check_stable()
         self._lengths += 1
@@ -84,7 +91,7 @@ class BatchedVecEnv(VecEnv):
         if self.render_mode is None:
             return super().render(mode)
         env: Any = self.template.unwrapped
-        arrays = self._live.simulation.arrays
+        arrays = self._simulation.arrays
         env.set_state(arrays["qpos"][index], arrays["qvel"][index])
         return env.render()
 
@@ -136,15 +143,13 @@ def make_batched_env(
     :param env_kwargs: passed to `gymnasium.make`
     """
     n_envs, backend = checks.count("n_envs", n_envs), checks.one_of("backend", backend, BACKENDS)
-    venv: VecEnv | None = None
-    if backend != "env":
-        try:
-            venv = BatchedVecEnv(gym.make(env_id, **env_kwargs), n_envs, backend, compile_contacts)
-        except BackendError as error:
-            if backend != "auto":
-                raise BackendError(f"backend={backend!r} can't simulate {env_id}: {error}") from error
-    if venv is None:
-        venv = DummyVecEnv([lambda: gym.make(env_id, **env_kwargs)] * n_envs)
+    template = gym.make(env_id, **env_kwargs)
+    live = Backend([template], n_envs, backend, compile_contacts)
+    venv: VecEnv
+    if live.simulation is not None:
+        venv = BatchedVecEnv(template, n_envs, live, backend, compile_contacts)
+    else:
+        venv = DummyVecEnv([lambda: template, *[lambda: gym.make(env_id, **env_kwargs)] * (n_envs - 1)])
         venv.active_backend = "env"  # type: ignore[attr-defined]
     if seed is not None:
         venv.seed(seed)

@@ -18,7 +18,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 
-from sb3_pes.cluster import connect
+from sb3_pes.rollout.cluster import connect
 from sb3_pes.study.grid import Run
 from sb3_pes.study.worker import RESULT_FILE, execute
 

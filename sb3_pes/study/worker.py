@@ -10,7 +10,6 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ import torch as th
 import yaml
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_pes.algorithms.loop import EpisodicPolicyGradient
 from sb3_pes.deploy.evaluation import evaluate_deployment
 from sb3_pes.study.grid import Run
 from sb3_pes.zoo import register
@@ -31,7 +31,7 @@ _EVALUATION_ENVS = 10
 class CurveCallback(BaseCallback):
     """Writes each iteration's mean return and σ to `path` when training ends."""
 
-    model: Any
+    model: EpisodicPolicyGradient
     needs_every_step = False
 
     def __init__(self, path: str) -> None:

@@ -1,7 +1,7 @@
 """Makes the four algorithms available to rl_zoo3."""
 
-from sb3_pes.algorithms import GPOMDP, PES, PGPE, SLPG
-from sb3_pes.base import EpisodicPolicyGradient
+from sb3_pes.algorithms.classes import GPOMDP, PES, PGPE, SLPG
+from sb3_pes.algorithms.loop import EpisodicPolicyGradient
 from sb3_pes.zoo.manager import adapt_manager
 from sb3_pes.zoo.search import convert_trial, sampler_for
 

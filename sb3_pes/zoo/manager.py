@@ -13,17 +13,21 @@ from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_pes import checks
-from sb3_pes.settings import default_sigma
-from sb3_pes.wrappers import is_time_limit
+from sb3_pes.algorithms.loop import EpisodicPolicyGradient
+from sb3_pes.envs.wrappers import is_time_limit
+from sb3_pes.sigma.rules import default_sigma
 from sb3_pes.zoo.config import as_meant, check_entries, default_config, find_config, read_saved
 from sb3_pes.zoo.search import SIGMA_UNIT
+
+type Manager = Any  # the zoo's ExperimentManager: importing it would register this package, and its attributes are untyped
+type Method = Callable[..., Any]
 
 _ZOO_EVAL_FREQ = 25_000
 _EVALUATIONS_PER_RUN = 20
 _ALL_PLOTS_RANGE = 2_000_000  # all_plots fails on a run whose first evaluation comes later
 
 
-def _earlier_settings(read: Callable[..., Any], manager: Any) -> dict[str, Any]:
+def _earlier_settings(read: Method, manager: Manager) -> dict[str, Any]:
     """What `-i` goes on with: the configuration of the model's run, or else nothing but a budget."""
     path = Path(manager.trained_agent).parent / manager.env_name / "config.yml"
     if path.is_file():
@@ -33,7 +37,7 @@ def _earlier_settings(read: Callable[..., Any], manager: Any) -> dict[str, Any]:
         return {"n_timesteps": read(manager)[0]["n_timesteps"]}
 
 
-def _read_hyperparameters(original: Callable[..., Any], manager: Any) -> Any:
+def _read_hyperparameters(original: Method, manager: Manager) -> Any:
     overrides = manager.custom_hyperparams or {}
     zoo_folder = Path(sys.modules["rl_zoo3"].__path__[0])
     has_no_file = Path(manager.config) == zoo_folder / "hyperparams" / f"{manager.algo}.yml"
@@ -77,7 +81,7 @@ def _with_inner_time_limit(wrap: Callable[[gym.Env], gym.Env], env: gym.Env) -> 
     return wrapped
 
 
-def _create_callbacks(original: Callable[..., Any], manager: Any) -> None:
+def _create_callbacks(original: Method, manager: Manager) -> None:
     # At the zoo's default rate, evaluation would take many times as long as training.
     is_explicit = manager.eval_freq != _ZOO_EVAL_FREQ or any(word.startswith("--eval-f") for word in sys.argv)
     period = min(max(_ZOO_EVAL_FREQ, manager.n_timesteps // _EVALUATIONS_PER_RUN), manager.n_timesteps)
@@ -98,7 +102,7 @@ def _create_callbacks(original: Callable[..., Any], manager: Any) -> None:
         evaluation.callback = ConvertCallback(slow_down)
 
 
-def _objective(original: Callable[..., Any], manager: Any, trial: Any) -> Any:
+def _objective(original: Method, manager: Manager, trial: Any) -> Any:
     # A sampled σ could break these bounds, which would end the whole search.
     bounds = ("sigma_min", "sigma_max") if manager.algo == "slpg" else ("sigma_final",)
     is_bounded = any(manager._hyperparams.get(name) is not None for name in bounds)
@@ -107,7 +111,7 @@ def _objective(original: Callable[..., Any], manager: Any, trial: Any) -> Any:
     return original(manager, trial)
 
 
-def _learn(original: Callable[..., Any], manager: Any, model: Any) -> None:
+def _learn(original: Method, manager: Manager, model: EpisodicPolicyGradient) -> None:
     try:
         original(manager, model)
     except Exception:
@@ -118,11 +122,11 @@ def _learn(original: Callable[..., Any], manager: Any, model: Any) -> None:
 
 
 def adapt_manager(manager_class: type, algos: Collection[str]) -> None:
-    def replace(name: str, ours: Callable[..., Any]) -> None:
+    def replace(name: str, ours: Method) -> None:
         original = getattr(manager_class, name)
 
         @functools.wraps(original)
-        def method(manager: Any, *args: Any, **kwargs: Any) -> Any:
+        def method(manager: Manager, *args: Any, **kwargs: Any) -> Any:
             return ours(original, manager, *args, **kwargs) if manager.algo in algos else original(manager, *args, **kwargs)
 
         setattr(manager_class, name, method)

@@ -8,7 +8,7 @@ from pathlib import Path
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_pes import checks
-from sb3_pes.base import EpisodicPolicyGradient
+from sb3_pes.algorithms.loop import EpisodicPolicyGradient
 from sb3_pes.zoo import ALGORITHMS
 from sb3_pes.zoo.config import read_saved
 

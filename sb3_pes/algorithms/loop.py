@@ -1,0 +1,163 @@
+"""The one learning loop: σ → noise → episodes → gradient → update."""
+
+import contextlib
+import functools
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from stable_baselines3.common.type_aliases import MaybeCallback
+from threadpoolctl import ThreadpoolController
+
+from sb3_pes import checks
+from sb3_pes.algorithms import logs
+from sb3_pes.algorithms.cadence import Cadence, leaves
+from sb3_pes.algorithms.saving import SavedModel
+from sb3_pes.envs.normalization import Normalization
+from sb3_pes.envs.record import describe_env
+from sb3_pes.errors import DivergenceError
+from sb3_pes.gradient.noise import EXPLORATIONS, Estimate
+from sb3_pes.policy.statistics import standardizer
+from sb3_pes.rollout.batch import Batch, Plan
+from sb3_pes.rollout.player import Player
+from sb3_pes.sigma.callback import SigmaScheduleCallback
+from sb3_pes.sigma.rules import PhasedSigma
+from sb3_pes.sigma.schedule import Schedule
+
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold a Ctrl-C back until the block is through."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            signal.raise_signal(signal.SIGINT)
+
+
+class EpisodicPolicyGradient(SavedModel):
+    """What PES, SLPG, GPOMDP and PGPE share. Each iteration plays `n_episodes` whole episodes, then updates θ once."""
+
+    def _iterate(self) -> Batch:
+        player = self.player()
+        sigma = np.full(self.noise_size, self.sigma)
+        plan = self._draw_noise(player, sigma)
+        batch = player.play(plan)
+        estimate = self._estimate(player, plan, batch, sigma)
+        self._update(player, plan, batch, estimate)
+        return batch
+
+    def _draw_noise(self, player: Player, sigma: np.ndarray) -> Plan:
+        # A function of the seed and the iteration alone, so there is no generator state to lose or to save.
+        rng = np.random.Generator(np.random.SFC64([self._noise_seed or 0, self.iteration]))
+        controller, theta = player.adapt(self.policy.controller()), self.policy.parameters_to_vector()
+        return EXPLORATIONS[self.settings.exploration](self.settings).plan(controller, theta, sigma, rng, self.iteration)
+
+    def _estimate(self, player: Player, plan: Plan, batch: Batch, sigma: np.ndarray) -> Estimate:
+        if self.iteration == 0 and batch.steps is not None:
+            statistics = self.policy.statistics
+            if player.stack.bypassed.is_blank if statistics is None else statistics.seen().n == 0:
+                # This batch saw raw observations, but the step will be applied to normalised ones.
+                batch.steps.inputs[batch.alive] = standardizer(batch.observations)(batch.steps.inputs[batch.alive])
+        with np.errstate(all="ignore"):
+            estimate = EXPLORATIONS[self.settings.exploration](self.settings).estimate(self.policy.network, plan, batch, sigma)
+        if not np.isfinite(np.concatenate(estimate)).all():
+            raise DivergenceError("The gradient is NaN or infinite.")
+        return estimate
+
+    def _update(self, player: Player, plan: Plan, batch: Batch, estimate: Estimate) -> None:
+        rate = self.sigma_rule.learning_rate or self.lr_schedule(self._current_progress_remaining)
+        rate = checks.non_negative("learning_rate", rate)
+        logs.record_update(self, rate, estimate)
+        with _uninterrupted():
+            self.policy.ascend(estimate.direction, rate)
+            self.sigma_rule.end_iteration(batch.observations.n, estimate.log_sigma, self._sigma_rate(rate))
+            self.policy.update_statistics(batch.observations)
+            player.record(plan, batch)
+            self.iteration += 1
+            self._n_updates += 1
+            self._episode_num += len(batch.lengths)
+            self.num_timesteps += batch.observations.n
+
+    def _sigma_rate(self, learning_rate: float) -> float:
+        return learning_rate
+
+    def _own_schedule(self) -> Schedule | None:
+        return None
+
+    def follow_schedule(self, schedule: Schedule) -> None:
+        """Move σ along `schedule` for the rest of this call of `learn`."""
+        assert isinstance(self.sigma_rule, PhasedSigma)
+        steps_left = self._total_timesteps - self.num_timesteps
+        self.sigma_rule.follow(schedule, steps_left, self.settings.max_iterations, self.iteration)
+
+    def progress(self) -> float:
+        """The share of `learn`'s budget that is used, by steps or by `max_iterations`, whichever is further."""
+        by_steps = self.num_timesteps / self._total_timesteps if self._total_timesteps else 1.0
+        return min(1.0, max(by_steps, self.iteration / (self.settings.max_iterations or np.inf)))
+
+    def dump_logs(self) -> None:
+        """Write the logged values."""
+        logs.dump(self)
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int | None = -1,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train for at least `total_timesteps` steps, in whole iterations, or until `max_iterations`.
+
+        :param log_interval: iterations between logs. None or 0 is never; −1 is 20 times a run and at least every 10 s.
+        """
+        total_timesteps = checks.count("total_timesteps", total_timesteps, minimum=0)
+        self._check_env()
+        backend = self.player().backend.name
+        self._keep_inputs_consistent()
+        with Normalization(self.env).frozen():
+            name = tb_log_name or type(self).__name__
+            total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps, name, progress_bar)
+        self.env_record = describe_env(self.player().venv)
+        if self.iteration >= (self.settings.max_iterations or np.inf):
+            warnings.warn(f"Nothing to do: the model has reached max_iterations={self.settings.max_iterations}.", stacklevel=2)
+        n_schedules = sum(isinstance(each, SigmaScheduleCallback) for each in leaves(callback, open_subclasses=True))
+        if n_schedules > 1:
+            raise ValueError(f"callback has {n_schedules} SigmaScheduleCallbacks; σ can follow only one")
+
+        # BLAS threads gain nothing at these sizes, and would spin on the cores that the simulation needs.
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(_thread_pools().limit(limits=None if backend == "env" else 1, user_api="blas"))
+            cleanup.callback(self.sigma_rule.finish)
+            if not n_schedules and (schedule := self._own_schedule()):
+                self.follow_schedule(schedule)
+            callback.on_training_start(locals(), globals())
+            cadence, log, going = Cadence(self, callback), logs.Log(self, log_interval), True
+            while going and self.progress() < 1:
+                self._current_progress_remaining = 1 - self.progress()
+                self.sigma_rule.begin_iteration()
+                callback.on_rollout_start()
+                batch = self._iterate()
+                log.add(batch, self.progress())
+                going = cadence.replay(batch)
+                callback.on_rollout_end()
+        callback.on_training_end()
+        return self
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, EpisodicPolicyGradient):
+        raise TypeError(f"model must be a PES, SLPG, GPOMDP or PGPE, got {type(model).__name__}")

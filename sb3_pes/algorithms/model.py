@@ -1,0 +1,229 @@
+"""What a model is made of: settings, an env, a policy, a rule for σ and a player."""
+
+import copy
+import dataclasses
+import inspect
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_pes import checks
+from sb3_pes.algorithms.settings import Settings
+from sb3_pes.envs.normalization import Normalization, VecStatistics, coefficients
+from sb3_pes.envs.record import EnvRecord, describe_env
+from sb3_pes.policy.controller import Controller, Normalizer
+from sb3_pes.policy.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
+from sb3_pes.policy.spaces import check_spaces
+from sb3_pes.rollout.player import Player
+from sb3_pes.sigma.rules import SigmaRule
+
+type Policy = str | type[DeterministicPolicy]
+type Env = GymEnv | str | None
+type LearningRate = float | Schedule | None
+
+
+def _attribute_for(name: str) -> property:
+    def set_setting(model: Model, value: Any) -> None:
+        model.settings = copy.replace(model.settings, **{name: value})
+
+    return property(lambda model: getattr(model.settings, name), set_setting)
+
+
+class Model(BaseAlgorithm):
+    """Arguments not listed here are SB3's own, or the fields of `settings_class`.
+
+    :param policy: "LinearPolicy", "MlpPolicy" or a `DeterministicPolicy` subclass
+    :param env: a Gymnasium env, its id, or a VecEnv
+    :param learning_rate: a number or a schedule. With `natural_gradient` it is the step in units of σ (0.2 by
+        default); without, it is Adam's (0.01).
+    :param device: where θ is kept. "auto" is the CPU, which is fastest for these policies.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"LinearPolicy": LinearPolicy, "MlpPolicy": MlpPolicy}
+    settings_class: ClassVar[type[Settings]] = Settings
+    policy: DeterministicPolicy
+    policy_class: Any  # a name while the model is in a file
+
+    def __init_subclass__(cls) -> None:
+        for field in dataclasses.fields(cls.settings_class):
+            setattr(cls, field.name, _attribute_for(field.name))
+
+    def __init__(
+        self,
+        policy: Policy,
+        env: Env,
+        learning_rate: LearningRate = None,
+        *args: Any,
+        policy_kwargs: dict[str, Any] | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        checks.known(type(self).__name__, kwargs, self.setting_names() | {"exploration"})
+        self.settings = self.settings_class(*args, **kwargs)
+        device = "cpu" if device == "auto" else device
+        # The env is attached below: BaseAlgorithm would reject unbounded actions, and Dict observations for "MlpPolicy".
+        super().__init__(policy, None, 0.0, policy_kwargs, stats_window_size, tensorboard_log, verbose, device, seed=seed)
+        self.learning_rate = learning_rate  # type: ignore[assignment]
+        self.iteration = 0
+        self._noise_seed: int | None = None
+        self._policy_defaults: dict[str, object] = {}
+        self._vec_statistics: VecStatistics | None = None
+        self._player: Player | None = None
+        if env is not None:
+            env = maybe_make_env(env, verbose)
+            check_spaces(env.observation_space, env.action_space)
+            env = self._wrap_env(env, verbose)
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+            self.set_env(env)
+        if _init_setup_model:
+            if self.env is None:
+                raise ValueError("env must be a Gymnasium env, its id or a VecEnv, got None")
+            self._setup_model()
+            self.env_record: EnvRecord = describe_env(self.env)
+            if self.settings.backend in ("compiled", "mujoco"):
+                self.player()
+
+    @classmethod
+    def setting_names(cls) -> set[str]:
+        owners = [base for base in cls.__mro__ if issubclass(base, Model)]
+        names = {name for owner in (*owners, cls.settings_class) for name in inspect.signature(owner).parameters}
+        return names - {"args", "kwargs", "policy", "env", "_init_setup_model"}
+
+    def _setup_model(self) -> None:
+        # `load` writes flat attributes straight into __dict__.
+        loaded = {name: vars(self).pop(name) for name in vars(self.settings) if name in vars(self)}
+        self.settings = copy.replace(self.settings, **loaded).resolved(spaces.flatdim(self.observation_space))
+        Normalization(self.env).restore(self._vec_statistics)
+        self._setup_learning_rate()
+        self.set_random_seed(checks.optional(lambda name, seed: checks.count(name, seed, minimum=0), "seed", self.seed))
+        if self._noise_seed is None:
+            self._noise_seed = int(np.random.randint(2**31))
+        self._setup_policy()
+        self.sigma_rule = self.policy.sigma_source = self._make_sigma_rule(vars(self).pop("sigma", None))
+        self.sigma_rule.position = vars(self).pop("sigma_schedule_position", 0.0)
+
+    def _setup_learning_rate(self) -> None:
+        if self.learning_rate is None:
+            self.learning_rate = 0.2 if self.settings.natural_gradient else 0.01
+        if callable(self.learning_rate):
+            checks.non_negative("learning_rate(1.0)", self.learning_rate(1.0))
+        else:
+            self.learning_rate = checks.non_negative("learning_rate", self.learning_rate)
+        self._setup_lr_schedule()
+
+    def _setup_policy(self) -> None:
+        given = self.policy_class
+        self.policy_class = given = self._get_policy_from_name(given) if isinstance(given, str) else given
+        if not (isinstance(given, type) and issubclass(given, DeterministicPolicy)):
+            raise ValueError(f"policy must be 'LinearPolicy', 'MlpPolicy' or a DeterministicPolicy class, got {given!r}")
+        self._policy_defaults = self._policy_defaults or {
+            "normalize_obs": Normalization(self.env).statistics is None,
+            "optimizer_class": "SGD" if self.settings.natural_gradient else "Adam",
+        }
+        arguments = {**self._policy_defaults, **self.policy_kwargs, "exploration": self.settings.exploration}
+        self.policy = self.policy_class(self.observation_space, self.action_space, **arguments).to(self.device)
+        self.policy.seed_noise(self._noise_seed)
+        self._check_env()
+        self.policy.optimizer  # noqa: B018  (bad optimiser arguments should fail now)
+
+    def _make_sigma_rule(self, saved_sigma: object) -> SigmaRule:
+        raise NotImplementedError
+
+    def _check_env(self) -> None:
+        if self.policy.normalize_obs and Normalization(self.env).statistics:
+            raise ValueError("The policy has normalize_obs=True and the env a VecNormalize with norm_obs=True: use one")
+        self.settings.check_episodes(self.policy.n_inputs + self.noise_size + 32)
+
+    def _keep_inputs_consistent(self) -> None:
+        """θ must go on meeting the kind of observation that it was made for."""
+        env_statistics = Normalization(self.env).statistics
+        if self.iteration and (env_statistics is None) != (self._vec_statistics is None):
+            trained, now = ("without", "one") if env_statistics else ("under", "none")
+            raise ValueError(f"The model was trained {trained} a VecNormalize with norm_obs=True, but its env has {now}")
+        self._vec_statistics = env_statistics
+        statistics, is_default = self.policy.statistics, "normalize_obs" not in self.policy_kwargs
+        if statistics is not None and is_default and statistics.seen().n == 0 and self.policy.is_acting():
+            statistics.hold_at_identity()
+
+    def vec_normalize_statistics(self) -> VecStatistics | None:
+        """Those of the VecNormalize that θ was trained under, if any. They are saved with the model."""
+        if self._n_updates and self._vec_statistics is None:
+            return None
+        return Normalization(self.env).statistics or self._vec_statistics
+
+    def deployed_controller(self) -> Controller:
+        """The whole way from a raw observation to an action: the policy's, with those statistics folded in."""
+        controller, statistics = self.policy.controller(), self.vec_normalize_statistics()
+        if statistics is None:
+            return controller
+        return copy.replace(controller, normalizer=Normalizer(*coefficients(statistics, self.observation_space.shape)))
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the global generators, the env, and the noise of training and of `predict`."""
+        super().set_random_seed(seed)
+        if seed is not None:
+            self.seed = self._noise_seed = seed
+            if hasattr(self, "policy"):
+                self.policy.seed_noise(seed)
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As in SB3, but the number of envs may change."""
+        venv = self._wrap_env(env, self.verbose)
+        self._vec_statistics = self.vec_normalize_statistics() if self.iteration else None
+        n_envs, self.n_envs = getattr(self, "n_envs", 0), venv.num_envs
+        try:
+            super().set_env(venv, force_reset)
+        except ValueError:
+            self.n_envs = n_envs
+            raise
+        Normalization(venv).restore(self._vec_statistics)
+
+    @property
+    def sigma(self) -> float | np.ndarray:
+        """The scale of the exploration noise: a number, or an array under SLPG's `sigma_per_dimension`."""
+        return self.sigma_rule.value
+
+    @sigma.setter
+    def sigma(self, value: float) -> None:
+        self.sigma_rule.value = checks.positive("sigma", value)
+
+    @property
+    def sigma_schedule_position(self) -> float:
+        return self.sigma_rule.position
+
+    @sigma_schedule_position.setter
+    def sigma_schedule_position(self, position: float) -> None:
+        self.sigma_rule.position = position
+
+    @property
+    def noise_size(self) -> int:
+        """The number of dimensions that the noise has."""
+        return self.policy.n_outputs if self.settings.exploration == "action" else self.policy.n_parameters
+
+    @property
+    def active_backend(self) -> str | None:
+        """The back end in use: "compiled", "mujoco" or "env". None without an env."""
+        return None if self.env is None else self.player().backend.name
+
+    def player(self) -> Player:
+        """What plays the episodes, brought up to date with the settings and the env."""
+        if self.env is None:
+            raise ValueError("The model has no env: pass one to load() or set_env()")
+        if self._player is None or not self._player.serves(self.env, self.settings):
+            self._player, earlier = Player(self.env, self.settings), None
+        else:
+            earlier = self._player.backend.name
+            self._player.follow_edits()
+        if self.verbose and self._player.backend.name != earlier:
+            print(f"Using the {self._player.backend.name} back end: {self._player.backend.reason}")
+        return self._player

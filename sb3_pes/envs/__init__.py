@@ -1,0 +1,1 @@
+"""All that is known about Gymnasium's and SB3's wrappers."""

@@ -1,0 +1,53 @@
+"""What a model remembers of its env, so that it can be exported without one."""
+
+from typing import TypedDict
+
+import gymnasium as gym
+from stable_baselines3.common import vec_env
+
+from sb3_pes.envs.stack import EnvStack
+from sb3_pes.envs.wrappers import is_transparent, wrappers_of
+
+_HARMLESS = (gym.wrappers.RecordEpisodeStatistics, gym.wrappers.RecordVideo)
+_HARMLESS_VEC = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
+
+
+class EnvRecord(TypedDict):
+    id: str | None
+    control_period: float | None
+    wrappers: list[str]  # whatever stands between the env's raw signals and the policy
+
+
+def _may_change_signals(wrapper: gym.Wrapper) -> bool:
+    only_rewards = isinstance(wrapper, gym.RewardWrapper) and type(wrapper).step is gym.RewardWrapper.step
+    return not (is_transparent(wrapper) or only_rewards or type(wrapper) in _HARMLESS)
+
+
+def _wrapper_names(core: vec_env.VecEnv) -> list[str]:
+    if envs := EnvStack(core).envs or getattr(core, "envs", None):
+        return [type(wrapper).__name__ for wrapper in wrappers_of(envs[0]) if _may_change_signals(wrapper)]
+    if not hasattr(core, "remotes"):
+        return []
+    # A SubprocVecEnv's envs are out of reach, but they print as <Outer<Inner<Env<id>>>>.
+    known = {"Monitor", "TimeLimit", "PatchedTimeLimit", "OrderEnforcing", "PassiveEnvChecker"}
+    [printed] = core.env_method("__str__", indices=0)
+    names = printed.split("<")[1 : -1 if printed.endswith(" instance" + ">" * printed.count("<")) else -2]
+    return [name for name in names if name not in known]
+
+
+def describe_env(venv: vec_env.VecEnv) -> EnvRecord:
+    wrappers, normalize = [], vec_env.unwrap_vec_normalize(venv)
+    while isinstance(venv, vec_env.VecEnvWrapper):
+        if type(venv) not in _HARMLESS_VEC and not (venv is normalize and type(venv) is vec_env.VecNormalize):
+            wrappers.append(type(venv).__name__)
+        venv = venv.venv
+
+    def attribute(*names: str) -> object:
+        return next((venv.get_attr(name, 0)[0] for name in names if venv.has_attr(name)), None)
+
+    period = attribute("dt", "tau")
+    return {
+        "id": getattr(attribute("spec"), "id", None),
+        "control_period": float(period) if isinstance(period, int | float) else None,
+        "wrappers": wrappers + _wrapper_names(venv),
+    }

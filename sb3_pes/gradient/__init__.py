@@ -1,0 +1,1 @@
+"""Noise, and the way from episodes to gradients."""

@@ -1,0 +1,1 @@
+"""θ, and the one way from an observation to an action."""

@@ -1,0 +1,143 @@
+"""A policy as plain maths: what rollouts, `predict`, `forward` and the exporters follow."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch import nn
+
+ACTIVATIONS: dict[type[nn.Module], str] = {nn.Tanh: "tanh", nn.ReLU: "relu"}
+_APPLY: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "identity": lambda x: x,
+    "tanh": lambda x: np.tanh(x, out=x),
+    "relu": lambda x: np.maximum(x, 0.0, out=x),
+}
+
+type Array = Any  # a NumPy array, a torch tensor or a kernel's symbols
+type Outputs = Callable[[Array], Array]
+
+
+class Normalizer(NamedTuple):
+    """clip((x − mean) · scale, −limit, limit)"""
+
+    mean: Array
+    scale: Array
+    limit: Array
+
+    def __call__(self, features: Array) -> Array:
+        return ((features - self.mean) * self.scale).clip(-self.limit, self.limit)
+
+
+class Layer(NamedTuple):
+    n_inputs: int
+    n_outputs: int
+    has_bias: bool
+    activation: str
+
+
+@dataclass(frozen=True)
+class DenseNetwork:
+    """Affine layers with known activations."""
+
+    layers: tuple[Layer, ...]
+
+    @staticmethod
+    def describe(module: nn.Module) -> DenseNetwork | None:
+        layers: list[Layer] = []
+        for part in module if type(module) is nn.Sequential else [module]:
+            if type(part) is nn.Linear and all(parameter.requires_grad for parameter in part.parameters()):
+                layers.append(Layer(part.in_features, part.out_features, part.bias is not None, "identity"))
+            elif type(part) in ACTIVATIONS and layers and layers[-1].activation == "identity":
+                layers[-1] = layers[-1]._replace(activation=ACTIVATIONS[type(part)])
+            else:
+                return None
+        shares_weights = len(list(module.parameters())) != sum(1 + layer.has_bias for layer in layers)
+        return None if shares_weights else DenseNetwork(tuple(layers))
+
+    def unpack(self, theta: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | None, str]]:
+        """Each layer's weight, bias and activation. Leading axes of `theta` are kept."""
+        unpacked, start = [], 0
+        for n_inputs, n_outputs, has_bias, activation in self.layers:
+            end = start + n_inputs * n_outputs
+            weight = theta[..., start:end].reshape(*theta.shape[:-1], n_outputs, n_inputs)
+            start = end + n_outputs * has_bias
+            unpacked.append((weight, theta[..., end:start] if has_bias else None, activation))
+        return unpacked
+
+    def bind(self, theta: np.ndarray) -> Outputs:
+        """μ_θ over a batch of inputs, for one θ or for one θ per row."""
+        layers = self.unpack(theta)
+
+        def outputs(x: np.ndarray) -> np.ndarray:
+            for weight, bias, activation in layers:
+                x = x @ weight.T if weight.ndim == 2 else (weight @ x[:, :, None])[:, :, 0]
+                if bias is not None:
+                    x += bias
+                x = _APPLY[activation](x)
+            return x
+
+        return outputs
+
+
+@dataclass(frozen=True)
+class TorchNetwork:
+    """Any other module, evaluated by torch."""
+
+    module: nn.Module
+
+    def bind(self, theta: np.ndarray) -> Outputs:
+        named = {name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad}
+        device = next(iter(named.values())).device
+        pieces = th.tensor(theta, device=device).split([parameter.numel() for parameter in named.values()], dim=-1)
+        weights = {name: each.reshape(*theta.shape[:-1], *named[name].shape) for name, each in zip(named, pieces, strict=True)}
+
+        def call(weights: dict[str, th.Tensor], x: th.Tensor) -> th.Tensor:
+            return th.func.functional_call(self.module, weights, (x,))
+
+        def outputs(x: np.ndarray) -> np.ndarray:
+            inputs = th.tensor(x, device=device)
+            with th.no_grad():
+                result = call(weights, inputs) if theta.ndim == 1 else th.vmap(call)(weights, inputs[:, None])
+            return result.reshape(len(x), -1).cpu().numpy()
+
+        return outputs
+
+
+class Law(NamedTuple):
+    """The one way from features to bounded outputs. It runs on NumPy's arrays, torch's tensors and a kernel's symbols."""
+
+    normalizer: Normalizer | None
+    network: Outputs
+    bounds: tuple[Array, Array] | None
+
+    def inputs(self, features: Array) -> Array:
+        return features if self.normalizer is None else self.normalizer(features)
+
+    def outputs(self, inputs: Array, noise: Array | None = None) -> Array:
+        outputs = self.network(inputs) if noise is None else self.network(inputs) + noise
+        return outputs if self.bounds is None else outputs.clip(*self.bounds)
+
+
+@dataclass(frozen=True)
+class Controller:
+    """Everything between an observation and an action, except θ."""
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    normalizer: Normalizer | None
+    network: DenseNetwork | TorchNetwork
+    bounds: tuple[np.ndarray, np.ndarray] | None
+
+    def law(self, theta: np.ndarray) -> Law:
+        return Law(self.normalizer, self.network.bind(theta), self.bounds)
+
+
+def encode(space: spaces.Space, outputs: Array) -> Array:
+    """Outputs as actions of `space`."""
+    if isinstance(space, spaces.Discrete):
+        return outputs.argmax(1) + int(space.start)
+    typed = outputs.to(getattr(th, str(space.dtype))) if isinstance(outputs, th.Tensor) else outputs.astype(space.dtype)
+    return typed.reshape(-1, *space.shape or ())

@@ -1,0 +1,287 @@
+"""Deterministic policies μ_θ. A policy owns θ, and always holds it unperturbed."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import pairwise
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
+from torch import nn
+from torch.utils._pytree import tree_map
+
+from sb3_pes import checks
+from sb3_pes.errors import DivergenceError
+from sb3_pes.policy.controller import Controller, DenseNetwork, Law, Normalizer, TorchNetwork, encode
+from sb3_pes.policy.spaces import flatten, n_outputs
+from sb3_pes.policy.statistics import Moments, ObservationStatistics
+
+
+class Sigma:
+    """What a policy asks for the scale of its noise. In a model, that is the model's rule."""
+
+    def __init__(self, value: float | np.ndarray = 1.0) -> None:
+        self.value = value
+
+
+def _class_in(module: ModuleType, base: type, name: str, value: object) -> Any:
+    """A class, given as such or by its name in `module`, which is all that YAML can hold."""
+    found = getattr(module, value, None) if isinstance(value, str) else value
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ValueError(f"{name} must be a class from {module.__name__} or the name of one, got {value!r}")
+    return found
+
+
+class DeterministicPolicy(BasePolicy):
+    """The base of all policies. For one of your own, override `make_network`.
+
+    :param clip_actions: clip Box actions to their bounds, in training, `predict` and export alike
+    :param normalize_obs: standardise observations with statistics that are saved in the policy
+    :param optimizer_class: a torch optimiser or its name
+    :param optimizer_kwargs: its arguments, the learning rate aside
+    :param exploration: where a stochastic `predict` puts its noise; the algorithm sets this
+    :param sigma: that noise's scale; the algorithm sets this
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        clip_actions: bool = True,
+        normalize_obs: bool = False,
+        optimizer_class: type[th.optim.Optimizer] | str = "Adam",
+        optimizer_kwargs: dict[str, Any] | None = None,
+        exploration: str = "action",
+        sigma: float | np.ndarray = 1.0,
+        **kwargs: object,
+    ) -> None:
+        checks.known(type(self).__name__, kwargs, ())
+        optimizer_class = _class_in(th.optim, th.optim.Optimizer, "optimizer_class", optimizer_class)
+        super().__init__(observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs)
+        if "lr" in self.optimizer_kwargs:
+            raise ValueError(f"optimizer_kwargs has lr={self.optimizer_kwargs['lr']!r}: pass it as learning_rate instead")
+        for method in ("forward", "_predict"):
+            if getattr(type(self), method) is not getattr(DeterministicPolicy, method):
+                raise TypeError(f"{type(self).__name__} overrides {method}, which training ignores: override make_network")
+        self.clip_actions = checks.flag("clip_actions", clip_actions)
+        self.normalize_obs = checks.flag("normalize_obs", normalize_obs)
+        self.exploration, self.sigma_source = exploration, Sigma(sigma)
+        self.n_inputs, self.n_outputs = spaces.flatdim(observation_space), n_outputs(action_space)
+        self.network = self.make_network(self.n_inputs, self.n_outputs).double().eval()
+        self.statistics = ObservationStatistics(self.n_inputs) if normalize_obs else None
+        self.trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self._evaluator = DenseNetwork.describe(self.network) or TorchNetwork(self.network)
+        self.n_parameters = sum(parameter.numel() for parameter in self.trainable)
+        self._bounds: tuple[np.ndarray, np.ndarray] | None = None
+        if self.clip_actions and isinstance(action_space, spaces.Box):
+            self._bounds = action_space.low.ravel().astype(np.float64), action_space.high.ravel().astype(np.float64)
+        self._parameter_noise = np.zeros((0, 0))
+        self.seed_noise(None)
+
+    @abstractmethod
+    def make_network(self, n_inputs: int, n_outputs: int) -> nn.Module:
+        """A stateless module from (batch, n_inputs) to (batch, n_outputs)."""
+
+    @property
+    def sigma(self) -> float | np.ndarray:
+        return self.sigma_source.value
+
+    @cached_property
+    def optimizer(self) -> th.optim.Optimizer:  # type: ignore[override]
+        return self.optimizer_class(self.trainable, **self.optimizer_kwargs)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        names = "observation_space action_space clip_actions normalize_obs optimizer_class optimizer_kwargs exploration sigma"
+        return {name: getattr(self, name) for name in names.split()}
+
+    def set_training_mode(self, mode: bool) -> None:
+        """The network always evaluates: dropout or batch statistics would make μ_θ random."""
+
+    def parameters_to_vector(self) -> np.ndarray:
+        """A float64 copy of θ."""
+        return np.concatenate([parameter.numpy(force=True).ravel() for parameter in self.trainable])
+
+    def split(self, vector: np.ndarray) -> list[th.Tensor]:
+        """A vector like θ, as one tensor per parameter."""
+        tensors, start = [], 0
+        for parameter in self.trainable:
+            piece = vector[start : (start := start + parameter.numel())]
+            tensors.append(th.from_numpy(piece.reshape(parameter.shape)).to(parameter.device))
+        return tensors
+
+    def load_from_vector(self, vector: np.ndarray) -> None:
+        vector = np.array(vector, dtype=np.float64).ravel()
+        if len(vector) != self.n_parameters:
+            raise ValueError(f"θ has {self.n_parameters} entries, got {len(vector)}")
+        for parameter, values in zip(self.trainable, self.split(vector), strict=True):
+            parameter.data.copy_(values)
+
+    def ascend(self, direction: np.ndarray, learning_rate: float) -> None:
+        """One step of the optimiser, which is undone if it leaves θ not finite."""
+        theta = self.parameters_to_vector()
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        for parameter, values in zip(self.trainable, self.split(-direction), strict=True):
+            parameter.grad = values
+        self.optimizer.step()
+        if not np.isfinite(self.parameters_to_vector()).all():
+            self.load_from_vector(theta)
+            raise DivergenceError(f"The update made θ NaN or infinite at learning_rate={learning_rate}.")
+
+    def controller(self) -> Controller:
+        """The policy as it is now, in NumPy."""
+        normalizer = None if self.statistics is None else self.statistics.normalizer()
+        return Controller(self.observation_space, self.action_space, normalizer, self._evaluator, self._bounds)
+
+    def is_acting(self) -> bool:
+        """Whether μ_θ is other than zero, as after a warm start."""
+        probes = np.random.default_rng(0).standard_normal((4, self.n_inputs))
+        return bool(self._evaluator.bind(self.parameters_to_vector())(probes).any())
+
+    def update_statistics(self, observations: Moments) -> None:
+        """Take in a batch's observations. Dense networks keep their gains on the raw observation."""
+        if self.statistics is None:
+            return
+        before, is_first = self.statistics.normalizer(), self.statistics.seen().n == 0
+        self.statistics.update(observations)
+        if isinstance(self._evaluator, DenseNetwork) and not is_first:
+            # Otherwise a controller that calms its system would see its own gains grow without bound.
+            theta, after = self.parameters_to_vector(), self.statistics.normalizer()
+            weight, bias, _ = self._evaluator.unpack(theta)[0]
+            if bias is not None:
+                bias += weight @ ((after.mean - before.mean) * before.scale)
+            weight *= before.scale / after.scale
+            self.load_from_vector(theta)
+
+    def seed_noise(self, seed: int | None) -> None:
+        """Seed the noise of stochastic predictions, which is apart from training's."""
+        self._rng = np.random.default_rng(seed)
+
+    def _noise_on_theta(self, shape: tuple[int, int], episode_start: np.ndarray | None) -> np.ndarray:
+        if episode_start is None or self._parameter_noise.shape != shape:
+            self._parameter_noise = self._rng.standard_normal(shape)
+        elif (starting := np.flatnonzero(episode_start)).size:
+            self._parameter_noise[starting] = self._rng.standard_normal((len(starting), shape[1]))
+        return self._parameter_noise
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """The action for one observation or a batch; with `deterministic=True`, μ_θ itself.
+
+        Parameter noise is redrawn where `episode_start` is true, and at every call without it.
+        """
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            raise ValueError("predict got the tuple that a Gymnasium reset() returns: use `obs, info = env.reset()`")
+        space = self.observation_space
+        if not isinstance(observation, dict):
+            observation = np.asarray(observation)
+        is_batch = self.is_vectorized_observation(observation)
+        if isinstance(observation, dict):
+            observation = {key: maybe_transpose(np.asarray(observation[key]), part) for key, part in space.items()}  # type: ignore[attr-defined]
+        elif is_image_space(space):
+            observation = maybe_transpose(observation, space)
+
+        controller, theta = self.controller(), self.parameters_to_vector()
+        features, noise = flatten(space, observation), None
+        if not deterministic and self.exploration == "parameter":
+            theta = theta + self.sigma * self._noise_on_theta((len(features), len(theta)), episode_start)
+        elif not deterministic:
+            noise = self.sigma * self._rng.standard_normal((len(features), self.n_outputs))
+        law = controller.law(theta)
+        actions = encode(self.action_space, law.outputs(law.inputs(features), noise))
+        return (actions if is_batch else actions.squeeze(axis=0)), state
+
+    def forward(self, obs: Any, deterministic: bool = True) -> th.Tensor:
+        """`predict` from a batch of tensors to a tensor. The deterministic form traces, for ONNX or TorchScript."""
+        if not deterministic:
+            arrays = tree_map(lambda part: part.numpy(force=True), obs)
+            return th.as_tensor(self.predict(arrays)[0], device=self.device)
+        # The statistics are read from their buffer, so that a trace keeps them as parameters.
+        normalizer = None if self.statistics is None else Normalizer(*self.statistics.get_buffer("coefficients").unbind())
+        law = Law(normalizer, self.network, self._bounds and tree_map(partial(th.as_tensor, device=self.device), self._bounds))
+        return encode(self.action_space, law.outputs(law.inputs(_flatten_tensor(self.observation_space, obs))))
+
+    def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
+        return self(observation, deterministic)
+
+
+def _flatten_tensor(space: Any, obs: Any) -> th.Tensor:
+    """`spaces.flatten`, in operations that torch can trace."""
+    if isinstance(space, spaces.Dict):
+        return th.cat([_flatten_tensor(part, obs[key]) for key, part in space.items()], dim=1)
+    rows = obs.reshape(obs.shape[0], -1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        values = np.concatenate([start + np.arange(size) for start, size in zip(np.ravel(space.start), sizes, strict=True)])
+        rows = rows[:, np.repeat(np.arange(len(sizes)), sizes).tolist()] == th.as_tensor(values, device=rows.device)
+    return rows.double()
+
+
+def _zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class LinearPolicy(DeterministicPolicy):
+    """a = θs, starting from θ = 0.
+
+    :param with_bias: add a constant term
+    """
+
+    def __init__(
+        self, observation_space: spaces.Space, action_space: spaces.Space, with_bias: bool = False, **kwargs: Any
+    ) -> None:
+        self.with_bias = checks.flag("with_bias", with_bias)
+        super().__init__(observation_space, action_space, **kwargs)
+
+    def make_network(self, n_inputs: int, n_outputs: int) -> nn.Module:
+        return _zeroed(nn.Linear(n_inputs, n_outputs, bias=self.with_bias))
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), "with_bias": self.with_bias}
+
+
+class MlpPolicy(DeterministicPolicy):
+    """A multilayer perceptron whose last layer starts at zero.
+
+    :param net_arch: the hidden layers' widths
+    :param activation_fn: a class from `torch.nn` or its name
+    :param with_bias: give every layer a constant term
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        net_arch: Sequence[int] = (64, 64),
+        activation_fn: type[nn.Module] | str = "Tanh",
+        with_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(net_arch, list | tuple):
+            raise ValueError(f"net_arch must be a list of layer widths, got {net_arch!r}")
+        self.net_arch = [checks.count("net_arch", width) for width in net_arch]
+        self.activation_fn = _class_in(nn, nn.Module, "activation_fn", activation_fn)
+        self.with_bias = checks.flag("with_bias", with_bias)
+        super().__init__(observation_space, action_space, **kwargs)
+
+    def make_network(self, n_inputs: int, n_outputs: int) -> nn.Module:
+        widths, hidden = [n_inputs, *self.net_arch], []
+        for before, after in pairwise(widths):
+            hidden += [nn.Linear(before, after, bias=self.with_bias), self.activation_fn()]
+        return nn.Sequential(*hidden, _zeroed(nn.Linear(widths[-1], n_outputs, bias=self.with_bias)))
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        own = {"net_arch": self.net_arch, "activation_fn": self.activation_fn, "with_bias": self.with_bias}
+        return {**super()._get_constructor_parameters(), **own}

@@ -1,0 +1,1 @@
+"""The rules for σ: fixed, phased and learned."""

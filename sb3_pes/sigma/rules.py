@@ -1,0 +1,144 @@
+"""The owners of σ. A model has one rule; its policy, its loop and its callbacks ask that."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch import nn
+
+from sb3_pes import checks
+from sb3_pes.policy.policies import Sigma
+from sb3_pes.sigma.schedule import Schedule
+
+_FIXED_SIGMA = {"action": 0.5, "parameter": 0.1}
+_FIRST_SIGMA = {"action": 0.6, "parameter": 0.3}
+
+
+def default_sigma(exploration: str, action_space: spaces.Space | None, changing: bool) -> float:
+    """In proportion to the actions' range, so that their units don't matter. A σ that will change starts higher."""
+    sigma = (_FIRST_SIGMA if changing else _FIXED_SIGMA)[exploration]
+    if not isinstance(action_space, spaces.Box):
+        return sigma
+    half_ranges = np.ravel(action_space.high.astype(float) / 2 - action_space.low / 2)
+    # Some envs write "unbounded" as the largest float.
+    half_ranges = half_ranges[(half_ranges > 0) & (half_ranges < 1e30)]
+    return sigma * float(np.exp(np.log(half_ranges).mean())) if len(half_ranges) else sigma
+
+
+class SigmaRule(Sigma):
+    """A fixed σ, and the hooks by which other rules change it."""
+
+    schedule: Schedule | None = None
+    position = 0.0
+    learning_rate: float | None = None  # in place of the model's
+
+    def begin_iteration(self) -> None:
+        """Settle the σ that the next episodes use."""
+
+    def end_iteration(self, steps: int, log_sigma_gradient: np.ndarray, learning_rate: float) -> None:
+        """Take in an iteration that played `steps` steps."""
+
+    def finish(self) -> None:
+        """The call of `learn` is over."""
+
+
+class PhasedSigma(SigmaRule):
+    """σ holds, except between `follow` and `finish`, where it moves along a schedule."""
+
+    def follow(self, schedule: Schedule, step_budget: int, max_iterations: int | None = None, iteration: int = 0) -> None:
+        self.schedule, self._start = schedule, self.position
+        self._steps, self._step_budget = 0, max(1, step_budget)
+        self._iterations, self._iteration_budget = 0, max(1, (max_iterations or math.inf) - iteration)
+        self._warned = False
+        if schedule.iterations is not None:
+            needed = schedule.iterations_before(schedule.n_phases) - schedule.iterations_before(self._start)
+            if needed > self._iteration_budget:
+                self._warn(f"it needs {needed} more iterations, beyond max_iterations={max_iterations}")
+        self.begin_iteration()
+
+    def begin_iteration(self) -> None:
+        if schedule := self.schedule:
+            self.phase, self.value = schedule.phase(self.position), schedule.sigma(self.position)
+            self.learning_rate = schedule.learning_rates[self.phase] if schedule.learning_rates else None
+
+    def end_iteration(self, steps: int, *_: object) -> None:
+        if schedule := self.schedule:
+            self._steps, self._iterations = self._steps + steps, self._iterations + 1
+            if schedule.iterations is None:
+                self.position = self._start + max(0.0, schedule.n_phases - self._start) * self._budget_used()
+            else:
+                self.position = schedule.position_after(schedule.iterations_before(self._start) + self._iterations)
+
+    def finish(self) -> None:
+        schedule, self.schedule, self.learning_rate = self.schedule, None, None
+        if schedule is None or self._warned or self._budget_used() < 1:
+            return
+        if self.phase < schedule.n_phases - 1 or self.position < schedule.n_phases:
+            self._warn(
+                f"after {self._iterations} iterations, it ended in phase {self.phase + 1} of {schedule.n_phases} "
+                f"at σ = {self.value:.3g}. Raise total_timesteps, or use fewer phases or episodes"
+            )
+
+    def _budget_used(self) -> float:
+        return min(1.0, max(self._steps / self._step_budget, self._iterations / self._iteration_budget))
+
+    def _warn(self, why: str) -> None:
+        self._warned = True
+        warnings.warn(f"The budget is too small to finish the σ schedule: {why}.", stacklevel=2)
+
+
+@dataclass(frozen=True)
+class LearningSettings(checks.Record):
+    """How SL-PG learns σ."""
+
+    sigma_init: float | None = None  # strictly between the bounds; by default as PES's `sigma_max`
+    sigma_min: float | None = checks.setting(None, checks.non_negative)
+    sigma_max: float | None = checks.setting(None, checks.positive)
+    sigma_learning_rate: float | None = checks.setting(None, checks.non_negative)  # by default 0.02, or θ's under Adam
+    sigma_per_dimension: bool = checks.setting(False, checks.flag)  # one σ for each action or each parameter
+
+    def first_sigma(self, default: float) -> float:
+        low, high = self.sigma_min or 0.0, self.sigma_max or math.inf
+        if low >= high:
+            raise ValueError(f"sigma_min={self.sigma_min!r} must be below sigma_max={self.sigma_max!r}")
+        first = min(max(default, 2 * low), (low + high) / 2) if self.sigma_init is None else self.sigma_init
+        between = f"strictly between sigma_min={low} and sigma_max={self.sigma_max}"
+        return checks.number("sigma_init", first, lambda x: low < x < high, between)
+
+
+class LearnedSigma(SigmaRule):
+    """σ = f(ξ): low + e^ξ without an upper bound, and low + (high − low) · sigmoid(ξ) with one. ξ has its own Adam."""
+
+    def __init__(self, settings: LearningSettings, first: float, noise_size: int) -> None:
+        self.settings, self._low, self._high = settings, settings.sigma_min or 0.0, settings.sigma_max
+        xi = np.log(first - self._low) - (0 if self._high is None else np.log(self._high - first))
+        self.xi = nn.Parameter(th.full((noise_size if settings.sigma_per_dimension else 1,), float(xi), dtype=th.float64))
+        self.optimizer = th.optim.Adam([self.xi])
+        module = nn.ParameterDict({"xi": self.xi})  # SB3 saves whatever has these two methods
+        self.state_dict, self.load_state_dict = module.state_dict, module.load_state_dict
+
+    @property
+    def value(self) -> float | np.ndarray:  # type: ignore[override]
+        values = self.value_and_slope()[0]
+        return values if self.settings.sigma_per_dimension else float(values[0])
+
+    def value_and_slope(self) -> tuple[np.ndarray, np.ndarray]:
+        """f(ξ) and f′(ξ)."""
+        xi = self.xi.numpy(force=True)
+        if self._high is None:
+            return self._low + np.exp(xi), np.exp(xi)
+        sigmoid, span = np.exp(-np.logaddexp(0, -xi)), self._high - self._low
+        return self._low + span * sigmoid, span * sigmoid * (1 - sigmoid)
+
+    def gradient(self, log_sigma_gradient: np.ndarray) -> np.ndarray:
+        """∇ξ J, from ∂J/∂log σ in each dimension of the noise."""
+        sigma, slope = self.value_and_slope()
+        return slope / sigma * (log_sigma_gradient if len(sigma) > 1 else log_sigma_gradient.sum())
+
+    def end_iteration(self, steps: int, log_sigma_gradient: np.ndarray, learning_rate: float) -> None:
+        self.xi.grad = th.from_numpy(-self.gradient(log_sigma_gradient))
+        self.optimizer.param_groups[0]["lr"] = learning_rate
+        self.optimizer.step()

@@ -1,0 +1,211 @@
+"""Which back end is picked, that it follows edits, and the compile cache."""
+
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import own_robot
+import pytest
+from gymnasium.envs.mujoco.swimmer_v5 import SwimmerEnv
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv
+from support import BACKENDS, MUJOCO_TASKS, make, plain_returns, randomised, reacher, record
+
+from sb3_pes import BackendError, register_task
+from sb3_pes.jit import native
+from sb3_pes.jit.kernel import Kernel
+
+
+class SwimmerSubclass(SwimmerEnv):
+    pass
+
+
+def crane_with(method, replacement):
+    env_class = type("OtherCrane", (own_robot.Crane,), {})
+    register_task(env_class)(type("Wrong", (own_robot.CraneTask,), {method: replacement}))
+    return make("pgpe", gym.wrappers.TimeLimit(env_class(), 5))
+
+
+def with_replaced_method():
+    env = gym.make("Swimmer-v5")
+    env.unwrapped.control_cost = lambda action: 0.0
+    return env
+
+
+@pytest.mark.filterwarnings("ignore:.*out of date")
+@pytest.mark.parametrize(
+    ("env", "backend", "reason"),
+    [
+        (lambda: "Swimmer-v5", "compiled", "it reproduces the env"),
+        (lambda: "InvertedDoublePendulum-v5", "compiled", "it reproduces the env"),
+        (lambda: "Crane-v0", "compiled", "it reproduces the env"),
+        (lambda: "Hopper-v5", "mujoco", "geoms that can touch"),
+        (lambda: "Humanoid-v5", "mujoco", "geoms that can touch"),
+        (lambda: "Swimmer-v4", "env", "has no batched task"),
+        (lambda: "CartPole-v1", "env", "has no batched task"),
+        (lambda: gym.wrappers.TimeLimit(SwimmerSubclass(), 5), "env", "SwimmerSubclass has no batched task"),
+        (lambda: gym.wrappers.ClipReward(reacher(), -1, 1), "env", "the wrapper ClipReward"),
+        (lambda: Monitor(reacher(), info_keywords=("reward_dist",)), "env", "info keywords"),
+        (with_replaced_method, "env", "control_cost method has been replaced"),
+        (lambda: DummyVecEnv([lambda: reacher(5), lambda: reacher(6)]), "env", "horizons differ"),
+        (lambda: DummyVecEnv([reacher, lambda: reacher(reward_dist_weight=2)]), "env", "settings differ"),
+    ],
+)
+def test_the_log_says_which_back_end_and_why(env, backend, reason, capsys):
+    model = make("pgpe", env(), verbose=1).learn(1)
+    [line] = [line for line in capsys.readouterr().out.splitlines() if "back end" in line]
+    assert model.active_backend == backend and backend in line and reason in line
+    if backend != "compiled":
+        with pytest.raises(BackendError, match=reason):
+            make("pgpe", env(), backend="compiled")
+
+
+@pytest.mark.parametrize("task", ["Hopper", "Walker2d", "HalfCheetah", pytest.param("Ant", marks=pytest.mark.expensive)])
+def test_contacts_compile_on_request(task):
+    assert make("pgpe", f"{task}-v5", compile_contacts=True).learn(1).active_backend == "compiled"
+
+
+@pytest.mark.parametrize(
+    ("method", "wrong", "named"),
+    [
+        ("reward", lambda self, before, after, action: -after.qpos[:, 0], "reward"),
+        ("observe", lambda self, data: np.concatenate([data.qvel, data.qpos], axis=1), "observation"),
+        ("reset", lambda self, rng, n: (rng.uniform(0, 1, (n, 4)), np.zeros((n, 4))), "resets"),
+        ("terminated", lambda self, data: False, "termination"),
+        ("terminated", lambda self, data: (np.abs(data.qpos[:, 2:]) > 5).any(axis=1), "termination"),
+    ],
+)
+def test_a_wrong_batched_task_is_caught_by_the_self_check(method, wrong, named):
+    with pytest.warns(UserWarning, match=f"Wrong is not used.*{named}"):
+        assert crane_with(method, wrong).active_backend == "env"
+
+
+def test_an_env_with_a_clock_of_its_own_is_caught():
+    class Counting(own_robot.Crane):
+        steps = 0
+
+        def reset_model(self):
+            self.steps = 0
+            return super().reset_model()
+
+        def step(self, action):
+            self.steps += 1
+            observation, reward, terminated, *rest = super().step(action)
+            return observation, reward, terminated or self.steps > 200, *rest
+
+    register_task(Counting)(own_robot.CraneTask)
+    with pytest.warns(UserWarning, match="attribute steps"):
+        assert make("pgpe", Counting()).active_backend == "env"
+
+
+@pytest.mark.parametrize(
+    ("method", "wrong", "message"),
+    [
+        ("observe", lambda self, data: np.concatenate([data.qpos, data.qvel]), r"Wrong.observe must have shape \(2, 8\)"),
+        ("reset", lambda self, rng, n: (np.zeros(4), np.zeros(4)), "reset's qpos"),
+        ("reward", lambda self, before, after, action: after.site("load").xpos, "site_xpos"),
+    ],
+)
+def test_a_malformed_batched_task_is_an_error(method, wrong, message):
+    with pytest.raises(ValueError, match=message):
+        crane_with(method, wrong).learn(1)
+
+
+@pytest.mark.parametrize("task", MUJOCO_TASKS)
+def test_gymnasiums_tasks_pass_the_self_check_quietly(task, capfd):
+    assert make("pgpe", f"{task}-v5", backend="mujoco").active_backend == "mujoco"
+    assert "unstable" not in "".join(capfd.readouterr())
+
+
+def test_a_task_that_does_not_trace_still_uses_compiled_physics():
+    class Untraceable(own_robot.CraneTask):
+        def observe(self, data):
+            return np.ascontiguousarray(super().observe(data), dtype=float)
+
+    register_task(env_class := type("OtherCrane", (own_robot.Crane,), {}))(Untraceable)
+    slow, fast = (make("gpomdp", gym.wrappers.TimeLimit(each(), 5)) for each in (env_class, own_robot.Crane))
+    np.testing.assert_allclose(record(slow, 40).returns, record(fast, 40).returns, rtol=1e-9)
+    assert slow.active_backend == "compiled"
+
+
+def still_pendulum():
+    env = gym.make("InvertedDoublePendulum-v5", reset_noise_scale=0, max_episode_steps=8)
+    env.unwrapped.init_qpos[1] = 0.05
+    return env
+
+
+def noise_free(env, backend):
+    kwargs = {"sigma": 1e-13, "learning_rate": 0, "policy_kwargs": {"normalize_obs": False}}
+    return randomised(make("pgpe", env, backend=backend, **kwargs), scale=0.03)
+
+
+EDITS = {
+    "mass": lambda env: np.multiply.at(env.unwrapped.model.body_mass, 2, 3.0),
+    "gravity": lambda env: np.put(env.unwrapped.model.opt.gravity, 2, -20),
+    "timestep": lambda env: setattr(env.unwrapped.model.opt, "timestep", 0.02),
+    "setting": lambda env: setattr(env.unwrapped, "_healthy_reward", 2.0),
+    "horizon": lambda env: setattr(env, "_max_episode_steps", 3),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("backend", BACKENDS[:2])
+def test_an_env_edited_during_training_is_simulated_as_edited(backend, edit):
+    model = noise_free(env := still_pendulum(), backend)
+    before = record(model, 1).returns[0][0]
+    EDITS[edit](env)
+    after = record(model, 1).returns[0][0]
+    assert abs(after - before) > 1e-3
+    assert after == pytest.approx(plain_returns(model, env, [0])[0], abs=1e-5)
+
+
+def test_models_that_differ_between_envs_are_each_simulated():
+    envs = [still_pendulum(), still_pendulum()]
+    EDITS["gravity"](envs[1])
+    model = noise_free(DummyVecEnv([lambda: envs[0], lambda: envs[1]]), "auto")
+    returns = record(model, 1).returns[0]
+    assert model.active_backend == "mujoco"
+    np.testing.assert_allclose(returns, [plain_returns(model, env, [0])[0] for env in envs] * 2, atol=1e-5)
+
+
+def test_a_model_edited_at_every_iteration_stops_being_compiled():
+    model = noise_free(env := still_pendulum(), "auto")
+    for _ in range(6):
+        env.unwrapped.model.body_mass[2] *= 1.1
+        model.learn(1)
+    assert model.active_backend == "mujoco"
+
+
+SOURCE = "define i32 @answer() { ret i32 42 }"
+
+
+def test_the_cache_is_reused_and_a_damaged_or_unwritable_one_only_costs_time(tmp_path, monkeypatch):
+    compilations, compile_source = [], native._compile
+    monkeypatch.setattr(native, "_compile", lambda source: compilations.append(source) or compile_source(source))
+    monkeypatch.setenv("SB3_PES_CACHE", str(tmp_path / "cache"))
+    good = native._object_code(SOURCE)
+    assert native._object_code(SOURCE) == good and len(compilations) == 1
+    [entry] = (tmp_path / "cache").iterdir()
+    for damaged in (b"", entry.read_bytes()[:-9], entry.read_bytes()[:-9] + bytes(range(9))):
+        entry.write_bytes(damaged)
+        assert native._object_code(SOURCE) == good
+    monkeypatch.setenv("SB3_PES_CACHE", str(entry / "below a file"))
+    assert native._object_code(SOURCE) == good and len(compilations) == 5
+
+
+def test_runs_that_start_together_share_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SB3_PES_CACHE", str(tmp_path / "cache"))
+    code = "import sb3_pes; m = sb3_pes.PES('LinearPolicy', 'Swimmer-v5', backend='compiled', seed=0).learn(1)"
+    code += "; print(m.policy.parameters_to_vector().tolist())"
+    processes = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) for _ in range(2)]
+    first, second = (process.communicate()[0] for process in processes)
+    assert [process.returncode for process in processes] == [0, 0] and first == second
+    assert {entry.suffix for entry in (tmp_path / "cache").iterdir()} == {".bin"}
+
+
+@pytest.mark.parametrize("variant", ["pgpe", "gpomdp"])
+def test_compiled_episodes_run_without_returning_to_python_at_each_step(variant, monkeypatch):
+    model, calls, run = make(variant, reacher(200)).learn(1), [], Kernel.__call__
+    monkeypatch.setattr(Kernel, "__call__", lambda *arguments: calls.append(run(*arguments)))
+    assert model.learn(1).num_timesteps == 800 and len(calls) <= 3
