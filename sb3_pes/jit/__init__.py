@@ -1,1 +1,1 @@
-"""Turns NumPy code over a batch axis into SIMD machine code. Knows neither physics nor RL."""
+"""A typed graph of scalar operations, its simplification, and SIMD machine code for it. Knows neither physics nor RL."""

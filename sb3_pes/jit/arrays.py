@@ -1,53 +1,16 @@
 """An array of symbolic scalars that answers NumPy's own functions, so that batched code needs no second copy."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from sb3_pes.jit import lanes
-from sb3_pes.jit.lanes import Untraceable
+from sb3_pes.jit import maths, scalars
+from sb3_pes.jit.graph import Untraceable
 
-_UFUNCS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "power": operator.pow,
-    "remainder": lambda a, b: a - b * lanes.floor(a / b),
-    "negative": operator.neg,
-    "absolute": abs,
-    "square": lambda a: a * a,
-    "sqrt": lanes.sqrt,
-    "hypot": lambda a, b: lanes.sqrt(a * a + b * b),
-    "floor": lanes.floor,
-    "sign": lambda a: lanes.where(a > 0, 1.0, lanes.where(a < 0, -1.0, a)),
-    "sin": lambda a: lanes.sincos(a)[0],
-    "cos": lambda a: lanes.sincos(a)[1],
-    "arctan2": lanes.arctan2,
-    "tanh": lanes.tanh,
-    "exp": lanes.exp,
-    "log": lanes.log,
-    "minimum": lanes.minimum,
-    "maximum": lanes.maximum,
-    "clip": lanes.clip,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
-    "equal": operator.eq,
-    "not_equal": operator.ne,
-    "isfinite": lambda a: abs(a) < math.inf,
-    "logical_and": lanes.both,
-    "bitwise_and": lanes.both,
-    "logical_or": lanes.either,
-    "bitwise_or": lanes.either,
-    "logical_not": lanes.negate,
-    "invert": lanes.negate,
-}
+_UFUNCS = maths.UFUNCS | {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
 
 
 def _plain(value: Any) -> np.ndarray:
@@ -59,7 +22,7 @@ def _norm(array: Traced, axis: int) -> Traced:
 
 
 def _where(*arrays: Any) -> np.ndarray:
-    return np.frompyfunc(lanes.where, 3, 1)(*map(_plain, arrays))
+    return np.frompyfunc(scalars.where, 3, 1)(*map(_plain, arrays))
 
 
 _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {np.where: _where, np.linalg.norm: _norm}
@@ -70,7 +33,7 @@ def traced(value: Any) -> Any:
 
 
 class Traced(np.ndarray):
-    """An object array of `Lane`s and constants. Its batch axis has length one."""
+    """An object array of nodes and constants. Its batch axis has length one."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, out: Any = None, **options: Any) -> Any:
         operands = [_plain(value) for value in inputs]

@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 from platformdirs import user_cache_path
 
 from sb3_pes.files import replacing
+from sb3_pes.jit import draws
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _llvm_lock = threading.Lock()
@@ -61,6 +62,8 @@ def _object_code(source: str) -> bytes:
 def load(source: str) -> llvm.ExecutionEngine:
     """The compiled module. Its functions live as long as the returned engine does."""
     with _llvm_lock:
+        for name, address in draws.addresses().items() if "@random_" in source else ():
+            llvm.add_symbol(name, address)
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(source)))
         engine.finalize_object()

@@ -11,7 +11,7 @@ from sb3_pes.jit.kernel import Kernel, TracedRows
 
 
 class Rows:
-    """What a stage sees: the rows `ids` of named float64 arrays, one row per simulation."""
+    """What a stage sees: the rows `ids` of named arrays, one row per simulation."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray], ids: np.ndarray) -> None:
         self._arrays, self.ids = arrays, ids
@@ -26,12 +26,12 @@ class Rows:
         self._arrays[name][self.ids] = value
 
     def at(self, name: str, step: Any) -> Any:
-        """Read from an array whose axes are (step, row, ...)."""
-        return self._arrays[name][step.astype(int), self.ids]
+        """Read from an array whose axes are (row, step, ...)."""
+        return self._arrays[name][self.ids, step.astype(int)]
 
     def record(self, name: str, step: Any, value: Any) -> None:
-        """Write to an array whose axes are (step, row, ...)."""
-        self._arrays[name][step.astype(int), self.ids] = value
+        """Write to an array whose axes are (row, step, ...)."""
+        self._arrays[name][self.ids, step.astype(int)] = value
 
 
 class Stage(NamedTuple):
@@ -41,9 +41,7 @@ class Stage(NamedTuple):
 
 def is_traceable(function: Callable[[Any], None], arrays: Mapping[str, np.ndarray]) -> bool:
     try:
-        rows = TracedRows(arrays)
-        function(rows)
-        rows.source(None)
+        function(TracedRows(arrays))
     except Exception:  # NumPy rejects symbolic values in many ways; a real fault shows again when NumPy runs the stage
         return False
     return True

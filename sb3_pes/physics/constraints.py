@@ -7,7 +7,8 @@ from functools import partial
 import mujoco
 import numpy as np
 
-from sb3_pes.jit.lanes import Code, Scalar, both, clip, differ, either, loop, maximum, minimum, when, where
+from sb3_pes.jit.graph import Graph, Scalar
+from sb3_pes.jit.scalars import both, clip, differ, either, loop, maximum, minimum, negate, when, where
 from sb3_pes.physics.kinematics import TINY, zeros
 
 _FULL_NEWTON_PASSES = 4.0
@@ -77,7 +78,7 @@ def solve_symmetric(matrix: np.ndarray, rhs: np.ndarray) -> np.ndarray:
 
 
 def constrained_acceleration(
-    code: Code, mass: np.ndarray, force: np.ndarray, constraints: list[Constraint], guess: np.ndarray
+    graph: Graph, mass: np.ndarray, force: np.ndarray, constraints: list[Constraint], guess: np.ndarray
 ) -> np.ndarray:
     """Newton passes until the set of pushing rows is stable. The result is then exact, whatever the `guess`."""
     if not constraints:
@@ -113,10 +114,10 @@ def constrained_acceleration(
         # Full steps can cycle between sets; ever shorter ones can't.
         shortfall = where(changed, maximum(1.0 - _FULL_NEWTON_PASSES / (passes + 1.0), 0.0), 0.0)
         updated = np.array([where(solved, old, new + (old - new) * shortfall) for old, new in zip(qacc, newton, strict=True)])
-        unsolved = both(changed, solved == 0.0)
+        unsolved = both(changed, negate(solved))
         return (updated, 1.0 - unsolved), both(unsolved, passes < _MAX_PASSES)
 
-    return loop(newton_pass, [guess, 0.0], code)[0]
+    return loop(newton_pass, [guess, 0.0], graph)[0]
 
 
 def row_forces(constraint: Constraint, qacc: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,8 @@ from functools import partial
 import mujoco
 import numpy as np
 
-from sb3_pes.jit.lanes import Scalar, clip, maximum, where
+from sb3_pes.jit.graph import Scalar
+from sb3_pes.jit.scalars import clip, maximum, where
 from sb3_pes.physics.constraints import Constraint, soft_response
 from sb3_pes.physics.kinematics import TINY, Frame, cross, norm, unit, vector
 

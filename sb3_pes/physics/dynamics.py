@@ -7,7 +7,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from sb3_pes.jit.lanes import Code, Scalar, clip, loop, where
+from sb3_pes.jit.graph import Graph, Scalar
+from sb3_pes.jit.scalars import clip, loop, where
 from sb3_pes.physics.constraints import Constraint, constrained_acceleration, joint_limits, row_forces, solve_symmetric
 from sb3_pes.physics.contacts import Contact, contacts
 from sb3_pes.physics.kinematics import FREE, TINY, Frame, body_frames, constant, cross, displaced, displacement_rate, zeros
@@ -78,8 +79,8 @@ class Instant:
             force = force + np.concatenate([linear, angular]) @ jacobian
         return mass, force, damping
 
-    def solve(self, code: Code, guess: np.ndarray) -> np.ndarray:
-        self.qacc = constrained_acceleration(code, self.smooth[0], self.smooth[1], self._constraints, guess)
+    def solve(self, graph: Graph, guess: np.ndarray) -> np.ndarray:
+        self.qacc = constrained_acceleration(graph, self.smooth[0], self.smooth[1], self._constraints, guess)
         return self.qacc
 
     def _points(self, bodies: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -141,9 +142,9 @@ class Instant:
 # evaluated and its acceleration: MuJoCo's derived fields describe that state, not the new one.
 
 
-def _euler(code: Code, model: mujoco.MjModel, ctrl: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, guess: Any) -> list[Any]:
+def _euler(graph: Graph, model: mujoco.MjModel, ctrl: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, guess: Any) -> list[Any]:
     instant, timestep = Instant(model, qpos, qvel, ctrl), model.opt.timestep
-    qacc = effective = instant.solve(code, guess)
+    qacc = effective = instant.solve(graph, guess)
     mass, _, damping = instant.smooth
     if model.dof_damping.any() or model.opt.integrator == IMPLICITFAST:
         effective = solve_symmetric(mass + damping * timestep, np.where(np.tri(model.nv, dtype=bool), mass, mass.T) @ qacc)
@@ -151,32 +152,32 @@ def _euler(code: Code, model: mujoco.MjModel, ctrl: np.ndarray, qpos: np.ndarray
     return [displaced(model, qpos, new_qvel * timestep), new_qvel, qpos, qvel, qacc]
 
 
-def _rk4(code: Code, model: mujoco.MjModel, ctrl: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, guess: Any) -> list[Any]:
+def _rk4(graph: Graph, model: mujoco.MjModel, ctrl: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, guess: Any) -> list[Any]:
     timestep = model.opt.timestep
 
     def stage(index: Scalar, *carried: np.ndarray) -> tuple[list[np.ndarray], Scalar]:
         displacement, stage_qvel, mean_rate, mean_qacc, _, _, previous_qacc = carried
         stage_qpos, rate = displaced(model, qpos, displacement), displacement_rate(model, displacement, stage_qvel)
-        qacc = Instant(model, stage_qpos, stage_qvel, ctrl).solve(code, previous_qacc)
+        qacc = Instant(model, stage_qpos, stage_qvel, ctrl).solve(graph, previous_qacc)
         weight, reach = where(abs(index - 1.5) < 1.0, 1 / 3, 1 / 6), where(index < 2.0, timestep / 2, timestep)
         means = [mean_rate + rate * weight, mean_qacc + qacc * weight]
         return [rate * reach, qvel + qacc * reach, *means, stage_qpos, stage_qvel, qacc], index < 3.0
 
     still = zeros(model.nv)
-    _, _, mean_rate, mean_qacc, *evaluated = loop(stage, [still, qvel, still, still, qpos, qvel, guess], code)
+    _, _, mean_rate, mean_qacc, *evaluated = loop(stage, [still, qvel, still, still, qpos, qvel, guess], graph)
     return [displaced(model, qpos, mean_rate * timestep), qvel + mean_qacc * timestep, *evaluated]
 
 
 def simulate(
-    code: Code, model: mujoco.MjModel, frame_skip: int, qpos: np.ndarray, qvel: np.ndarray, ctrl: np.ndarray, guess: np.ndarray
+    graph: Graph, model: mujoco.MjModel, frame_skip: int, qpos: np.ndarray, qvel: np.ndarray, ctrl: np.ndarray, guess: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, Instant]:
     """`mj_step` taken `frame_skip` times: the new position and velocity, and the derived fields."""
     integrate = _rk4 if model.opt.integrator == RK4 else _euler
 
     def substep(index: Scalar, *carried: np.ndarray) -> tuple[list[Any], Scalar]:
-        return integrate(code, model, ctrl, carried[0], carried[1], carried[4]), index < frame_skip - 1.0
+        return integrate(graph, model, ctrl, carried[0], carried[1], carried[4]), index < frame_skip - 1.0
 
-    qpos, qvel, last_qpos, last_qvel, qacc = loop(substep, [qpos, qvel, qpos, qvel, guess], code)
+    qpos, qvel, last_qpos, last_qvel, qacc = loop(substep, [qpos, qvel, qpos, qvel, guess], graph)
     derived = Instant(model, last_qpos, last_qvel, ctrl)
     derived.qacc = qacc
     return qpos, qvel, derived

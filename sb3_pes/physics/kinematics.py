@@ -6,7 +6,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from sb3_pes.jit.lanes import Scalar, maximum, sincos, sqrt
+from sb3_pes.jit.graph import Scalar
+from sb3_pes.jit.maths import sincos
+from sb3_pes.jit.scalars import maximum, sqrt
 
 FREE, SLIDE, HINGE = (int(getattr(mujoco.mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "SLIDE", "HINGE"))
 TINY = mujoco.mjMINVAL

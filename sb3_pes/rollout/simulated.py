@@ -58,7 +58,8 @@ class SimulatedEpisodes:
         self._longest = 16
 
         arrays = {name: np.broadcast_to(value, (n, *value.shape[-1:])) for name, value in self._settings.items()}
-        arrays |= simulation.arrays | self._totals | self._steps._asdict()
+        arrays |= simulation.arrays | self._totals
+        arrays |= {name: array.swapaxes(0, 1) for name, array in self._steps._asdict().items()}
         traces_policy = isinstance(plan.controller.network, DenseNetwork) and plan.theta.shape[-1] <= _MAX_TRACED_PARAMETERS
         stages = [
             Stage(partial(_decide, plan.controller, shared_theta, noisy), traces_policy and simulation.traces_task),

@@ -47,14 +47,14 @@ class CompiledPhysics:
     def _forward(self, rows: Any) -> None:
         instant = Instant(self._model, *_vectors(rows, "qpos", "qvel"), zeros(self._model.nu))  # type: ignore[call-arg]
         if "qfrc_constraint" in self._derived:
-            instant.solve(rows.code, instant.qacc)
+            instant.solve(rows.graph, instant.qacc)
         rows["ctrl"], rows["qacc"], rows["stable"] = 0.0, 0.0, 1.0
         for field in self._derived:
             # Gymnasium computes contact forces after a step, but not after a reset.
             rows[field] = 0.0 if field == "cfrc_ext" else getattr(instant, field)
 
     def _step(self, rows: Any) -> None:
-        qpos, qvel, derived = simulate(rows.code, self._model, self._frame_skip, *_vectors(rows, *_STATE, "qacc"))
+        qpos, qvel, derived = simulate(rows.graph, self._model, self._frame_skip, *_vectors(rows, *_STATE, "qacc"))
         rows["qpos"], rows["qvel"], rows["qacc"] = qpos, qvel, derived.qacc
         for field in self._derived:
             rows[field] = getattr(derived, field)
