@@ -75,6 +75,12 @@ def test_callbacks_stop_training(backend, callback, iterations):
     assert make("pes-action", backend=backend).learn(10**4, callback()).iteration == iterations
 
 
+def test_a_step_that_stops_training_still_reaches_the_later_callbacks():
+    stop, later = sb3.ConvertCallback(lambda *_: stop.n_calls < 7), sb3.ConvertCallback(lambda *_: True)
+    make("pgpe", backend="env").learn(400, [stop, later])
+    assert stop.n_calls == later.n_calls == 7
+
+
 def test_training_stops_when_evaluations_stop_improving():
     env = Monitor(gym.make("InvertedPendulum-v5", reset_noise_scale=0, max_episode_steps=2))
     callback = sb3.EvalCallback(env, callback_after_eval=sb3.StopTrainingOnNoModelImprovement(2), eval_freq=8)
@@ -118,6 +124,14 @@ def test_tensorboard_and_progress_bar(variant, capsys):
     events = EventAccumulator(f"board/{type(model).__name__}_1").Reload()
     assert events.Scalars("train/sigma")[-1].step == 400
     assert "400/400" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("backend", ["mujoco", "env"])
+def test_envs_take_turns_and_their_monitors_count_the_steps(backend):
+    venv = make_vec_env(reacher, 3)
+    make("gpomdp", venv, backend=backend, n_episodes=2).learn(60)
+    assert venv.env_method("get_episode_lengths") == [[10, 10]] * 3
+    assert venv.env_method("get_total_steps") == [20] * 3
 
 
 @every_backend

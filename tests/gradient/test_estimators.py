@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lqr import Regulator, exact_return
 from scipy.stats import norm
-from support import EXPLORATIONS, PLAIN, RAW, SoftsignPolicy, make, one_estimate, randomised, theta
+from support import EXPLORATIONS, PLAIN, RAW, SoftsignPolicy, Toy, make, one_estimate, randomised, theta
 
-from sb3_pes.gradient import estimators
+from sb3_pes.gradient import estimators, fisher
 from sb3_pes.sigma.rules import LearnedSigma, LearningSettings
 
 GAIN, SIGMA = np.array([0.1, -0.3]), 0.15
@@ -135,6 +135,33 @@ def test_natural_gradient_solves_the_fisher_system_and_steps_one_sigma(policy):
     fisher += 0.1 * (np.diag(fisher.diagonal()) if policy == "LinearPolicy" else np.eye(len(fisher)) / 0.3**2)
     expected = np.linalg.solve(fisher, estimate.theta)
     np.testing.assert_allclose(estimate.direction, expected / np.sqrt(expected @ fisher @ expected), rtol=1e-5)
+
+
+def test_natural_gradient_on_parameters_weighs_each_by_its_own_sigma():
+    model = make("slpg-parameter", Toy(), backend="env", sigma_per_dimension=True)
+    model.sigma_rule.xi.data = th.linspace(-3, 0, model.noise_size, dtype=th.float64)
+    estimate, information = one_estimate(model)[2], np.diag(model.sigma**-2)
+    expected = np.linalg.solve(information, estimate.theta)
+    expected /= np.sqrt(np.mean((expected / model.sigma) ** 2))
+    np.testing.assert_allclose(estimate.direction, expected, rtol=1e-9)
+
+
+def test_a_networks_gradient_takes_in_every_sample_of_a_large_batch():
+    rng, n_samples, sigma = np.random.default_rng(0), 2 * fisher._BACKWARD_CHUNK + 1, np.array([0.5, 2.0])
+    inputs, pulls = rng.normal(size=(n_samples, 3)), rng.normal(size=(n_samples, 2))
+    gradient = fisher.NetworkModel(inputs, sigma, th.nn.Linear(3, 2, bias=False).double()).gradient(pulls)
+    np.testing.assert_allclose(gradient, ((pulls / sigma).T @ inputs).ravel(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("gamma", [1.0, 0.9])
+@pytest.mark.parametrize("variant", ["pgpe", "gpomdp"])
+def test_a_survival_bonus_equal_to_every_reward_leaves_no_gradient(variant, gamma):
+    def gradient(bonus):
+        env = gym.make("CartPole-v1")  # pays 1 a step
+        return one_estimate(make(variant, env, backend="env", gamma=gamma, survival_bonus=bonus, **PLAIN))[2].theta
+
+    assert np.abs(gradient(0)).max() > 0.1
+    np.testing.assert_allclose(gradient(1), 0, atol=1e-9)
 
 
 @given(seeds, st.floats(0.1, 1))

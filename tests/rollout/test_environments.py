@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecCheckNan, VecFrameStack, VecMonitor, VecNormalize
-from support import BACKENDS, RAW, SoftsignPolicy, Toy, make, plain_returns, randomised, reacher, record, theta
+from support import BACKENDS, RAW, SoftsignPolicy, Toy, make, one_estimate, plain_returns, randomised, reacher, record, theta
 
 from sb3_pes import PES, LinearPolicy, MlpPolicy
 from sb3_pes.policy.spaces import flatten
@@ -136,6 +136,12 @@ def test_rewards_keep_double_precision():
     assert record(make("pgpe", env), 1).returns[0][0] == pytest.approx(5 + 5e-12, abs=1e-14)
 
 
+def test_the_discount_runs_on_through_a_long_episode():
+    env = gym.wrappers.TransformReward(Toy(length=300), lambda _: 1.0)
+    batch = one_estimate(make("pgpe", env, backend="env", n_episodes=2, gamma=0.99))[1]
+    np.testing.assert_allclose(batch.discounted_returns, (1 - 0.99**300) / (1 - 0.99), rtol=1e-12)
+
+
 def test_subprocess_envs_train_and_evaluate():
     venv = make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
     model = make("pgpe", venv, n_episodes=9).learn(6000)
@@ -177,6 +183,15 @@ def test_vec_normalize_is_frozen_within_a_batch_and_its_reward_scale_is_ignored(
     normalize = VecNormalize(make_vec_env(lambda: Watch(Toy())))
     run = record(make("gpomdp", VecCheckNan(normalize) if hidden else normalize), 60)
     assert counts == {0, 20, 40} and np.all(np.array(run.returns) == 15)
+
+
+def test_rollouts_see_the_observations_that_vec_normalize_would_give():
+    observation = np.array([0.5, -0.25, 1.0], np.float32)
+    venv = make_vec_env(lambda: gym.wrappers.TransformObservation(Toy(), lambda _: observation, None))
+    venv = VecNormalize(venv, training=False, epsilon=0.1, clip_obs=2.0)
+    venv.obs_rms.mean, venv.obs_rms.var = np.array([0.1, 0.2, -3.0]), np.array([1e-4, 4.0, 1.0])
+    inputs = one_estimate(make("gpomdp", venv, backend="env"))[1].steps.inputs
+    np.testing.assert_allclose(inputs, np.broadcast_to(venv.normalize_obs(observation), inputs.shape), rtol=1e-6)
 
 
 def test_predict_clips_only_when_asked():
