@@ -109,7 +109,7 @@ class Cadence:
         last_steps = steps_after - batch.lengths.sum() + batch.lengths.cumsum()
         calls = np.ceil((last_steps - self._origin) / self._n_envs).astype(int).tolist()
         episodes = batch.episode_infos(self._model.start_time / 1e9)
-        for call, info, episode in zip(calls, batch.final_infos or [{}] * len(calls), episodes, strict=True):
+        for call, info, episode in zip(calls, batch.final_infos, episodes, strict=True):
             self._endings.append((call, {**info, "episode": episode}))
 
     def _next_event(self) -> int:

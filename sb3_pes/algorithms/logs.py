@@ -46,7 +46,7 @@ class Log:
         model, share = self._model, int(progress * _LOGS_PER_RUN)
         assert model.ep_info_buffer is not None and model.ep_success_buffer is not None
         model.ep_info_buffer.extend(batch.episode_infos(model.start_time / 1e9, first=-model._stats_window_size))
-        model.ep_success_buffer.extend(info["is_success"] for info in batch.final_infos if "is_success" in info)
+        model.ep_success_buffer.extend(batch.successes[batch.successes == batch.successes].tolist())
         is_due = share > self._logged_share or time.monotonic() > self._logged_time + _MAX_SECONDS_BETWEEN_LOGS
         if self._interval and (is_due if self._interval < 0 else model.iteration % self._interval == 0):
             model.dump_logs()

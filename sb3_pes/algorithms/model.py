@@ -16,9 +16,9 @@ from sb3_pes import checks
 from sb3_pes.algorithms.settings import Settings
 from sb3_pes.envs.normalization import Normalization, VecStatistics, coefficients
 from sb3_pes.envs.record import EnvRecord, describe_env
+from sb3_pes.envs.spaces import check_spaces
 from sb3_pes.policy.controller import Controller, Normalizer
 from sb3_pes.policy.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
-from sb3_pes.policy.spaces import check_spaces
 from sb3_pes.rollout.player import Player
 from sb3_pes.sigma.rules import SigmaRule
 

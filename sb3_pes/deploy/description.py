@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_pes.algorithms.loop import EpisodicPolicyGradient
+from sb3_pes.envs.spaces import flatten
 from sb3_pes.policy.controller import DenseNetwork, encode
 from sb3_pes.policy.policies import DeterministicPolicy
-from sb3_pes.policy.spaces import flatten
 
 FORMULA = (
     "x = clip((observation - mean) * scale, -limit, limit); for each layer: x = activation(weight @ x + bias); "

@@ -1,38 +1,71 @@
 """A VecEnv's layers: the wrappers whose work a rollout does for them, and the envs beneath."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.monitor import Monitor
+from gymnasium.wrappers import RecordEpisodeStatistics
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
 
 from sb3_pes.envs.normalization import Normalization
-from sb3_pes.envs.wrappers import monitors_of
+from sb3_pes.envs.wrappers import monitors_of, recorders_of
 
 
 class StandInVecEnv(VecEnv):
-    """A VecEnv that simulates copies of `template`."""
+    """A VecEnv that simulates copies of `envs`."""
 
-    template: gym.Env
+    envs: list[gym.Env]
 
 
-def _write(monitor: Monitor | VecMonitor, returns: np.ndarray, lengths: np.ndarray, end_times: np.ndarray) -> None:
-    seconds = end_times - monitor.t_start
-    if isinstance(monitor, VecMonitor):
-        monitor.episode_count += len(returns)
+class Records(NamedTuple):
+    """What a recorder notes of some episodes. One that didn't end where the recorder sits has length 0."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    keywords: dict[str, Any]
+
+    def of(self, chosen: np.ndarray) -> Records:
+        keywords = {name: list(itertools.compress(values, chosen)) for name, values in self.keywords.items()}
+        return Records(self.returns[chosen], self.lengths[chosen], keywords)
+
+
+def _write(recorder: Any, records: Records, end_times: np.ndarray) -> None:
+    returns, lengths = records.returns.tolist(), records.lengths.astype(int).tolist()
+    if isinstance(recorder, RecordEpisodeStatistics):
+        recorder.return_queue.extend(returns)
+        recorder.length_queue.extend(lengths)
+        recorder.time_queue.extend(np.diff(end_times, prepend=end_times[:1]).tolist())
+        recorder.episode_count += len(returns)
+        return
+    seconds = (end_times - recorder.t_start).tolist()
+    if isinstance(recorder, VecMonitor):
+        recorder.episode_count += len(returns)
     else:
-        monitor.episode_returns += returns.tolist()
-        monitor.episode_lengths += lengths.tolist()
-        monitor.episode_times += seconds.tolist()
-        monitor.total_steps += int(lengths.sum())
-    if monitor.results_writer is not None:
-        # One write for the batch: `write_row` flushes every line, which costs more than simulating the episode.
-        rows = np.column_stack([returns, lengths, seconds]).ravel().tolist()
-        monitor.results_writer.file_handler.write("%.6f,%d,%.6f\r\n" * len(returns) % tuple(rows))
-        monitor.results_writer.file_handler.flush()
+        recorder.episode_returns += returns
+        recorder.episode_lengths += lengths
+        recorder.episode_times += seconds
+        recorder.total_steps += sum(lengths)
+    if (writer := recorder.results_writer) is None:
+        return
+    # One write for the batch: `write_row` flushes every line, which costs more than simulating the episode.
+    if records.keywords:
+        columns = {"r": np.round(returns, 6), "l": lengths, "t": np.round(seconds, 6), **records.keywords}
+        writer.logger.writerows(dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    else:
+        rows = itertools.chain.from_iterable(zip(returns, lengths, seconds, strict=True))
+        writer.file_handler.write("%.6f,%d,%.6f\r\n" * len(returns) % tuple(rows))
+    writer.file_handler.flush()
+
+
+def write_records(env: gym.Env, records: Sequence[Records], end_times: np.ndarray, chosen: np.ndarray) -> None:
+    """Enter the `chosen` episodes in the env's recorders, which missed them."""
+    for recorder, noted in zip(recorders_of(env), records, strict=True):
+        has_ended = chosen & (noted.lengths > 0)
+        _write(recorder, noted.of(has_ended), end_times[has_ended])
 
 
 class EnvStack:
@@ -55,17 +88,12 @@ class EnvStack:
     @property
     def envs(self) -> list[gym.Env]:
         """The Gymnasium envs, if nothing else stands in between."""
-        if isinstance(self.core, StandInVecEnv):
-            return [self.core.template]
-        return self.core.envs if type(self.core) is DummyVecEnv else []
+        return self.core.envs if type(self.core) is DummyVecEnv or isinstance(self.core, StandInVecEnv) else []
 
-    def record(self, episodes: tuple[np.ndarray, np.ndarray, np.ndarray], env_indices: np.ndarray | None) -> None:
-        """Enter returns, lengths and end times in the monitors that missed them. Stepped envs have no `env_indices`."""
+    def record(self, returns: np.ndarray, lengths: np.ndarray, end_times: np.ndarray) -> None:
+        """Enter episodes in the `VecMonitor`s, which rollouts bypass."""
         for vec_monitor in self._vec_monitors:
-            _write(vec_monitor, *episodes)
-        for index, env in enumerate([] if env_indices is None else self.envs):
-            for monitor in monitors_of(env):
-                _write(monitor, *(column[env_indices == index] for column in episodes))
+            _write(vec_monitor, Records(returns, lengths, {}), end_times)
 
     @contextlib.contextmanager
     def unrecorded(self) -> Iterator[None]:

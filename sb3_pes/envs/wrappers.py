@@ -1,7 +1,9 @@
 """What an env's Gymnasium wrappers are, and which of them leave its task alone."""
 
+from typing import Any
+
 import gymnasium as gym
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics
 from stable_baselines3.common.monitor import Monitor
 
 # By name, because importing the zoo replaces Gymnasium's class with a subclass of its own.
@@ -14,6 +16,11 @@ def wrappers_of(env: gym.Env) -> list[gym.Wrapper]:
 
 def monitors_of(env: gym.Env) -> list[Monitor]:
     return [wrapper for wrapper in wrappers_of(env) if isinstance(wrapper, Monitor)]
+
+
+def recorders_of(env: gym.Env) -> list[Any]:
+    """The wrappers that keep a record of episodes."""
+    return [wrapper for wrapper in wrappers_of(env) if isinstance(wrapper, Monitor | RecordEpisodeStatistics)]
 
 
 def is_time_limit(wrapper: gym.Wrapper) -> bool:

@@ -63,6 +63,13 @@ class Traced(np.ndarray):
             return traced(_FUNCTIONS[function](*args, **kwargs))
         return traced(super().__array_function__(function, types, args, kwargs))
 
+    def argmax(self, axis: int) -> Any:  # type: ignore[override]
+        columns = np.moveaxis(self, axis, 0)
+        best, position = columns[0], columns[0] * 0.0
+        for index, column in enumerate(columns[1:], 1):
+            best, position = np.where(column > best, column, best), np.where(column > best, index, position)
+        return position
+
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         if np.dtype(dtype) != np.float64:
             raise Untraceable(f"it converts to {np.dtype(dtype)}")

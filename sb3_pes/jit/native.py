@@ -4,16 +4,20 @@ import contextlib
 import functools
 import hashlib
 import os
+import sys
 import threading
 from pathlib import Path
 
 import llvmlite.binding as llvm
 from platformdirs import user_cache_path
 
+from sb3_pes.errors import BackendError
 from sb3_pes.files import replacing
 from sb3_pes.jit import draws
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
+# These take about two seconds.
+_LINES_WORTH_A_NOTICE = 8000
 _llvm_lock = threading.Lock()
 
 
@@ -52,15 +56,28 @@ def _object_code(source: str) -> bytes:
         entry = path.read_bytes()
         if hashlib.sha256(key.digest() + entry[_DIGEST_SIZE:]).digest() == entry[:_DIGEST_SIZE]:
             return entry[_DIGEST_SIZE:]
-    compiled = _compile(source)
+    if (n_lines := source.count("\n")) > _LINES_WORTH_A_NOTICE:
+        print(f"sb3_pes: compiling {n_lines:,} lines for this env. The result is cached.", file=sys.stderr, flush=True)
+    try:
+        compiled = _compile(source)
+    except RuntimeError as error:
+        raise BackendError(f"LLVM failed: {error}") from error
     with contextlib.suppress(OSError), replacing(path) as file:
         file.write(hashlib.sha256(key.digest() + compiled).digest() + compiled)
     return compiled
 
 
+def check_executable_memory() -> None:
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise BackendError("this system doesn't allow executable memory") from error
+
+
 @functools.lru_cache(maxsize=32)
 def load(source: str) -> llvm.ExecutionEngine:
     """The compiled module. Its functions live as long as the returned engine does."""
+    check_executable_memory()
     with _llvm_lock:
         for name, address in draws.addresses().items() if "@random_" in source else ():
             llvm.add_symbol(name, address)

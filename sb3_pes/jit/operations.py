@@ -75,9 +75,7 @@ OPERATIONS: dict[str, Operation] = {
         {bool: "zext {T} {0} to {I}", float: "{r}.a = fptosi {T} {0} to {I}\n{r} = freeze {I} {r}.a"},
         int,
     ),
-    "round_to_float32": Operation(
-        _quiet(np.float32), {float: "{r}.a = fptrunc {T} {0} to {S}\n{r} = fpext {S} {r}.a to {T}"}
-    ),
+    "round_to_float32": Operation(_quiet(np.float32), {float: "{r}.a = fptrunc {T} {0} to {S}\n{r} = fpext {S} {r}.a to {T}"}),
     "bits": Operation(_reinterpret("f8", "i8"), {float: "bitcast {T} {0} to {I}"}, int),
     "from_bits": Operation(_reinterpret("i8", "f8"), {int: "bitcast {T} {0} to {F}"}, float),
     "fused_multiply_add": _intrinsic("fma", math.fma, 3),

@@ -37,6 +37,7 @@ class Rows:
 class Stage(NamedTuple):
     function: Callable[[Any], None]
     compiled: bool
+    fuses: bool = True  # whether it may share a kernel with its neighbours
 
 
 def is_traceable(function: Callable[[Any], None], arrays: Mapping[str, np.ndarray]) -> bool:
@@ -55,17 +56,19 @@ class Pipeline:
 
     def __init__(self, stages: Sequence[Stage], arrays: Mapping[str, np.ndarray], going: str | None = None) -> None:
         self._arrays, self._going = arrays, going
-        self._fused = all(stage.compiled for stage in stages)
+        self._fused = all(stage.compiled and stage.fuses for stage in stages)
         self._parts: list[Callable[[np.ndarray, int, int], None]] = []
-        for compiled, group in itertools.groupby(stages, lambda stage: stage.compiled):
-            function = functools.partial(self._run_stages, list(group))
+        kernels: dict[tuple[Stage, ...], Kernel] = {}
+        for (compiled, _), members in itertools.groupby(stages, lambda stage: (stage.compiled, stage.fuses)):
+            function = functools.partial(self._run_stages, group := tuple(members))
             if compiled:
-                self._parts.append(Kernel(function, arrays, going if self._fused else None))
+                kernels[group] = kernels.get(group) or Kernel(function, arrays, going if self._fused else None)
+                self._parts.append(kernels[group])
             else:
                 self._parts.append(lambda ids, _steps, _threads, function=function: function(Rows(arrays, ids)))  # type: ignore[misc]
 
     @staticmethod
-    def _run_stages(stages: list[Stage], rows: Any) -> None:
+    def _run_stages(stages: Sequence[Stage], rows: Any) -> None:
         for stage in stages:
             stage.function(rows)
 

@@ -129,7 +129,10 @@ class Renderer:
         self._enter(after)
 
     def _merged(self, node: Node) -> None:
-        (before, last), skipped = self._blocks_around[node.detail], self.name(node.operands[1]) if node.operands[1:] else "undef"
+        (before, last), skipped = (
+            self._blocks_around[node.detail],
+            self.name(node.operands[1]) if node.operands[1:] else "undef",
+        )
         phi = "{r} = phi {T} [{0}, {last}], [{skipped}, {before}]"
         self._write(phi, node, T=self.vector(node.type), before=before, last=last, skipped=skipped)
 
@@ -143,7 +146,9 @@ class Renderer:
             {r}.first = insertelement {T} poison, {E} {r}.one, i32 0
             {r} = shufflevector {T} {r}.first, {T} poison, <{W} x i32> zeroinitializer"""
         name, column = node.detail
-        self._write(template, node, array=self.array(name), column=column, T=self.vector(node.type), E=ELEMENTS[node.type or int])
+        self._write(
+            template, node, array=self.array(name), column=column, T=self.vector(node.type), E=ELEMENTS[node.type or int]
+        )
 
     def _address(self, node: Node) -> None:
         """Of `array[row, index, column]`, where the index is the first operand."""

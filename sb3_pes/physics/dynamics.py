@@ -169,7 +169,13 @@ def _rk4(graph: Graph, model: mujoco.MjModel, ctrl: np.ndarray, qpos: np.ndarray
 
 
 def simulate(
-    graph: Graph, model: mujoco.MjModel, frame_skip: int, qpos: np.ndarray, qvel: np.ndarray, ctrl: np.ndarray, guess: np.ndarray
+    graph: Graph,
+    model: mujoco.MjModel,
+    frame_skip: int,
+    qpos: np.ndarray,
+    qvel: np.ndarray,
+    ctrl: np.ndarray,
+    guess: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, Instant]:
     """`mj_step` taken `frame_skip` times: the new position and velocity, and the derived fields."""
     integrate = _rk4 if model.opt.integrator == RK4 else _euler

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import mujoco
@@ -28,18 +29,31 @@ def option_fields() -> list[str]:
 
 
 class ModelSnapshot:
-    """The physics of a model as it is now."""
+    """The physics of a model as it is now, except for the `ignored` fields."""
 
-    def __init__(self, model: mujoco.MjModel) -> None:
-        self._model, self._options = model, model.opt
-        options = {name: getattr(model.opt, name) for name in option_fields()}
-        arrays = [array for name, array in array_fields(model).items() if not name.startswith(_UNWATCHED)]
-        self._views = [array.data for array in (*arrays, *options.values()) if isinstance(array, np.ndarray)]
-        self._scalars = operator.attrgetter(*(name for name, value in options.items() if not isinstance(value, np.ndarray)))
-        self.contents = self._read()
+    def __init__(self, model: mujoco.MjModel, ignored: Collection[str] = ()) -> None:
+        names = [
+            *(name for name in array_fields(model) if not name.startswith(_UNWATCHED)),
+            *(f"opt.{name}" for name in option_fields()),
+        ]
+        self._values = {name: np.copy(operator.attrgetter(name)(model)) for name in names if name not in ignored}
+        self._readers: dict[int, tuple[Callable[[], object], object]] = {}
 
-    def _read(self) -> tuple[bytes, tuple[float, ...]]:
-        return b"".join(self._views), self._scalars(self._options)
+    def _reader(self, model: mujoco.MjModel) -> Callable[[], object]:
+        values = {name: operator.attrgetter(name)(model) for name in self._values}
+        views = [value.data for value in values.values() if isinstance(value, np.ndarray)]
+        scalars = operator.attrgetter(*(name for name, value in values.items() if not isinstance(value, np.ndarray)))
+        return lambda: (b"".join(views), scalars(model))
 
-    def is_current(self, model: mujoco.MjModel) -> bool:
-        return model is self._model and self._read() == self.contents
+    def differences(self, model: mujoco.MjModel) -> list[str]:
+        """The fields in which `model` differs. Asked about the same model again, it answers in microseconds."""
+        if (known := self._readers.get(id(model))) and known[0]() == known[1]:
+            return []
+        changed = [
+            name
+            for name, value in self._values.items()
+            if not np.array_equal(operator.attrgetter(name)(model), value, equal_nan=True)
+        ]
+        if not changed:
+            self._readers[id(model)] = (reader := self._reader(model)), reader()
+        return changed

@@ -135,9 +135,14 @@ class Controller:
         return Law(self.normalizer, self.network.bind(theta), self.bounds)
 
 
+def action_numbers(space: spaces.Space, outputs: Array) -> Array:
+    """The numbers that make up each action, as rows."""
+    return outputs.argmax(1)[:, None] + int(space.start) if isinstance(space, spaces.Discrete) else outputs
+
+
 def encode(space: spaces.Space, outputs: Array) -> Array:
     """Outputs as actions of `space`."""
     if isinstance(space, spaces.Discrete):
-        return outputs.argmax(1) + int(space.start)
+        return action_numbers(space, outputs)[:, 0]
     typed = outputs.to(getattr(th, str(space.dtype))) if isinstance(outputs, th.Tensor) else outputs.astype(space.dtype)
     return typed.reshape(-1, *space.shape or ())

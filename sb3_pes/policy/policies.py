@@ -16,9 +16,9 @@ from torch import nn
 from torch.utils._pytree import tree_map
 
 from sb3_pes import checks
+from sb3_pes.envs.spaces import flatten, n_outputs
 from sb3_pes.errors import DivergenceError
 from sb3_pes.policy.controller import Controller, DenseNetwork, Law, Normalizer, TorchNetwork, encode
-from sb3_pes.policy.spaces import flatten, n_outputs
 from sb3_pes.policy.statistics import Moments, ObservationStatistics
 
 

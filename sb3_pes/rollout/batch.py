@@ -1,6 +1,6 @@
 """What is to be played, and what came of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_pes import checks
+from sb3_pes.envs.stack import Records
 from sb3_pes.errors import DivergenceError, LimitError
 from sb3_pes.policy.controller import Controller
 from sb3_pes.policy.statistics import Moments
@@ -76,7 +77,11 @@ class Batch:
     lengths: np.ndarray
     observations: Moments
     steps: Steps | None
-    final_infos: list[Info] = field(default_factory=list)  # where real envs were stepped
+    final_infos: Sequence[Info]
+    successes: np.ndarray  # NaN where the env doesn't say
+    records: list[Records] = field(default_factory=list)  # for the env's recorders, if they missed the episodes
+    count_into_envs: Callable[[], None] = lambda: None
+    were_stepped: bool = False  # whether the episodes were played on real envs
     end_times: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @property
@@ -86,9 +91,15 @@ class Batch:
 
     def episode_infos(self, start_time: float, first: int = 0) -> list[Info]:
         """`Monitor`'s record of each episode from `first` on: the env's own, if it has one."""
-        columns = (column[first:].tolist() for column in (self.returns, self.lengths, self.end_times - start_time))
+        returns, lengths, keywords = self.records[0] if self.records else (self.returns, self.lengths, {})
+        if not lengths.all():
+            returns, lengths, keywords = self.returns, self.lengths, {}
+        columns = (column[first:].tolist() for column in (returns, lengths.astype(int), self.end_times - start_time))
         records = [{"r": total, "l": length, "t": seconds} for total, length, seconds in zip(*columns, strict=True)]
-        if self.final_infos:
+        for name, values in keywords.items():
+            for record, value in zip(records, values[first:], strict=True):
+                record[name] = value
+        if self.were_stepped:
             return [info.get("episode", record) for info, record in zip(self.final_infos[first:], records, strict=True)]
         return records
 

@@ -9,8 +9,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pes.envs.normalization import coefficients
-from sb3_pes.envs.stack import EnvStack
-from sb3_pes.envs.wrappers import horizon_of
+from sb3_pes.envs.stack import EnvStack, Records, write_records
+from sb3_pes.envs.wrappers import horizon_of, recorders_of
 from sb3_pes.errors import BackendError
 from sb3_pes.policy.controller import Controller, Normalizer
 from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, check_finite
@@ -19,6 +19,7 @@ from sb3_pes.rollout.remote import RemoteEpisodes
 from sb3_pes.rollout.simulated import SimulatedEpisodes
 from sb3_pes.rollout.stepped import play_stepped
 from sb3_pes.sim.choice import Backend
+from sb3_pes.sim.simulation import Edited
 from sb3_pes.sim.vec_env import BatchedVecEnv
 
 _own_settings = operator.attrgetter(*(field.name for field in dataclasses.fields(RolloutSettings)))
@@ -38,14 +39,13 @@ class Player:
         self._remote = RemoteEpisodes(self.stack.envs, settings.ray_workers) if settings.ray_workers else None
         requested = "env" if self._remote else requested
         self.backend = Backend(self.stack.envs, settings.n_episodes, requested, compile_contacts, core)
-        self._kernels: dict[object, SimulatedEpisodes] = {}
+        self._kernels: dict[tuple, SimulatedEpisodes] = {}
 
     def serves(self, venv: VecEnv, settings: RolloutSettings) -> bool:
         return venv is self.venv and _own_settings(settings) == _own_settings(self._settings)
 
     def follow_edits(self) -> None:
-        if self.backend.refresh():
-            self._kernels = {}
+        self.backend.refresh()
 
     def adapt(self, controller: Controller) -> Controller:
         """The controller, taking over the work of a `VecNormalize` that rollouts bypass."""
@@ -57,11 +57,20 @@ class Player:
         longest, horizon = limits.longest(plan), horizon_of(envs[0]) if envs else None
         if horizon is not None and longest < min(horizon, limits.max_episode_length):
             raise limits.exceeded(plan)
-        if simulation := self.backend.simulation:
-            shape = plan.theta.shape, plan.action_sigma is None, plan.controller.normalizer is None
-            if shape not in self._kernels:
-                self._kernels[shape] = SimulatedEpisodes(simulation, plan, min(longest, horizon or longest))
-            return self._kernels[shape].play(plan, horizon, limits)
+        while simulation := self.backend.simulation:
+            shape = simulation, plan.theta.shape, plan.action_sigma is None, plan.controller.normalizer is None
+            try:
+                if shape not in self._kernels:
+                    self._kernels = {key: each for key, each in self._kernels.items() if key[0] is simulation}
+                    self._kernels[shape] = SimulatedEpisodes(simulation, self.backend.audit, plan, longest)
+                batch = self._kernels[shape].play(plan, limits)
+            except Edited as edit:
+                self.backend.follow(edit)
+            except BackendError as error:
+                self.backend.give_up(error)
+            else:
+                self.backend.note_success()
+                return batch
         if self._remote is not None:
             return self._remote.play(plan, limits)
         if envs:
@@ -79,8 +88,12 @@ class Player:
 
     def record(self, plan: Plan, batch: Batch) -> None:
         """Bring the monitors and the env's statistics up to date with a batch that training has used."""
-        envs_were_stepped = self.backend.simulation is None and self._remote is None
-        episodes = batch.returns, batch.lengths, batch.end_times
-        self.stack.record(episodes, None if envs_were_stepped else plan.env_indices(len(self.stack.envs)))
+        envs, records = self.stack.envs, batch.records
+        if self._remote is not None:
+            records = [Records(batch.returns, batch.lengths, {})] * len(recorders_of(envs[0]))
+        for index, env in enumerate(envs if records else ()):
+            write_records(env, records, batch.end_times, plan.env_indices(len(envs)) == index)
+        batch.count_into_envs()
+        self.stack.record(batch.returns, batch.lengths, batch.end_times)
         self.stack.bypassed.add(*batch.observations)
         self.stack.inner.commit()

@@ -9,8 +9,8 @@ from gymnasium.envs.mujoco import MujocoEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pes.envs.normalization import Normalization
+from sb3_pes.envs.spaces import flatten
 from sb3_pes.errors import DivergenceError
-from sb3_pes.policy.spaces import flatten
 from sb3_pes.rollout.batch import Info
 from sb3_pes.sim.engine import INSTABILITIES
 

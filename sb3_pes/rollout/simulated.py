@@ -1,19 +1,27 @@
-"""Episodes on a batched simulation, all at once. Where policy, physics and task all trace, they are one kernel."""
+"""Episodes on a batched simulation, all at once. Where policy, physics and task all compile, they are one kernel."""
 
+import math
 from functools import partial
 
 import numpy as np
 import torch as th
 
 from sb3_pes.jit.pipeline import Pipeline, Rows, Stage
-from sb3_pes.policy.controller import Controller, DenseNetwork, Normalizer
-from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, Steps, mirror, moments
-from sb3_pes.sim.simulation import Simulation
+from sb3_pes.policy.controller import Controller, DenseNetwork, Normalizer, action_numbers
+from sb3_pes.rollout.auditing import Auditor
+from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, Steps, check_finite, mirror, moments
+from sb3_pes.sim.audit import Audit
+from sb3_pes.sim.simulation import Simulation, Snapshot
+from sb3_pes.trace.extras import LazyList
 
 # Larger networks are faster as matrix products than as straight-line code.
 _MAX_TRACED_PARAMETERS = 1000
-# Steps between returns to Python, which is when Ctrl-C is seen and finished episodes give up their lanes.
-_STEPS_PER_CALL = 32768
+# About this many nanoseconds pass between returns to Python, which is when Ctrl-C is seen.
+_NANOSECONDS_PER_CALL = 5e7
+
+# Each episode's totals, and what they start from.
+_TOTALS = {"return": 0, "discounted_return": 0, "discount": 1, "length": 0, "going": 1, "stop": math.inf}
+_TOTALS |= {"lowest": math.inf, "lowest_at": 0, "highest": -math.inf, "highest_at": 0}
 
 
 def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows) -> None:
@@ -26,70 +34,85 @@ def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows)
     inputs = law.inputs(rows["obs"])
     if noisy:
         rows.record("inputs", rows["length"], inputs)
-    rows["ctrl"] = law.outputs(inputs, rows["sigma"] * rows.at("noise", rows["length"]) if noisy else None)
+    outputs = law.outputs(inputs, rows["sigma"] * rows.at("noise", rows["length"]) if noisy else None)
+    rows["input"] = action_numbers(controller.action_space, outputs)
 
 
 def _tally(noisy: bool, rows: Rows) -> None:
     reward = rows["reward"]
     if noisy:
         rows.record("rewards", rows["length"], reward)
+    for name, is_record in (("lowest", reward < rows["lowest"]), ("highest", reward > rows["highest"])):
+        rows[name] = np.where(is_record, reward, rows[name])
+        rows[f"{name}_at"] = np.where(is_record, rows["length"], rows[f"{name}_at"])
     rows["return"] = rows["return"] + reward
     rows["discounted_return"] = rows["discounted_return"] + rows["discount"] * reward
     rows["discount"] = rows["discount"] * rows["gamma"]
     rows["length"] = rows["length"] + 1
-    rows["going"] = rows["terminated"] == 0
+    rows["going"] = (
+        (rows["terminated"] == 0) & (rows["truncated"] == 0) & (rows["fault"] == 0) & (rows["length"] < rows["stop"])
+    )
 
 
 class SimulatedEpisodes:
     """Plays plans shaped like `plan` for up to `max_steps` steps."""
 
-    def __init__(self, simulation: Simulation, plan: Plan, max_steps: int) -> None:
-        self._simulation, self._max_steps = simulation, max_steps
-        (n, n_inputs), n_outputs = simulation.arrays["obs"].shape, simulation.arrays["ctrl"].shape[1]
-        noisy, shared_theta = plan.action_sigma is not None, plan.theta.ndim == 1
+    def __init__(self, simulation: Simulation, audit: Audit | None, plan: Plan, max_steps: int) -> None:
+        self._simulation, self.max_steps = simulation, max_steps
+        (n, n_inputs), noisy, shared_theta = (
+            simulation.arrays["obs"].shape,
+            plan.action_sigma is not None,
+            plan.theta.ndim == 1,
+        )
+        n_outputs = 0 if plan.action_sigma is None else len(plan.action_sigma)
         self._settings = {name: np.zeros(n_inputs) for name in Normalizer._fields}
         self._settings |= {"sigma": np.zeros(n_outputs), "gamma": np.zeros(()), "theta": np.zeros(plan.theta.shape)}
-        self._totals: dict[str, np.ndarray] = {
-            name: np.zeros(n) for name in ("return", "discounted_return", "length", "discount", "going")
-        }
-        self._totals |= {name: np.zeros((n, n_inputs)) for name in ("obs_sum", "obs_squares")}
+        self._first_totals = np.tile([*_TOTALS.values(), *[0.0] * 2 * n_inputs], (n, 1))
+        self._all_totals = self._first_totals.copy()
+        self._totals = dict(zip(_TOTALS, self._all_totals.T, strict=False))
+        self._totals |= dict(zip(("obs_sum", "obs_squares"), np.hsplit(self._all_totals[:, len(_TOTALS) :], 2), strict=True))
         # Untouched pages cost nothing, so a generous `max_steps` is free.
         self._steps = Steps(*(np.zeros((max_steps * noisy, n, *size)) for size in ((n_inputs,), (n_outputs,), ())))
         self._longest = 16
+        self._steps_per_call = _NANOSECONDS_PER_CALL / (1e3 if audit is None else audit.step_cost)
+        self._auditor = audit and Auditor(simulation, audit, self._play_on)
 
         arrays = {name: np.broadcast_to(value, (n, *value.shape[-1:])) for name, value in self._settings.items()}
         arrays |= simulation.arrays | self._totals
         arrays |= {name: array.swapaxes(0, 1) for name, array in self._steps._asdict().items()}
-        traces_policy = isinstance(plan.controller.network, DenseNetwork) and plan.theta.shape[-1] <= _MAX_TRACED_PARAMETERS
+        is_small = isinstance(plan.controller.network, DenseNetwork) and plan.theta.shape[-1] <= _MAX_TRACED_PARAMETERS
         stages = [
-            Stage(partial(_decide, plan.controller, shared_theta, noisy), traces_policy and simulation.traces_task),
+            Stage(partial(_decide, plan.controller, shared_theta, noisy), is_small and simulation.compiles_policy),
             *simulation.stages,
             Stage(partial(_tally, noisy), compiled=True),
         ]
         self._pipeline = Pipeline(stages, arrays, going="going")
 
-    def _start(self, plan: Plan) -> None:
+    def _start(self, plan: Plan, env_indices: np.ndarray) -> Snapshot:
         self._settings["theta"][...], self._settings["gamma"][...] = plan.theta, plan.gamma
         if plan.controller.normalizer is not None:
             for name, value in zip(Normalizer._fields, plan.controller.normalizer, strict=True):
                 self._settings[name][...] = value
-        for name, total in self._totals.items():
-            total.fill(name == "discount")
+        self._all_totals[...] = self._first_totals
         if plan.action_sigma is not None:
             self._settings["sigma"][...] = plan.action_sigma
             self._steps.inputs[: self._longest] = self._steps.rewards[: self._longest] = 0
+        self._simulation.start(plan.rng, plan.groups, env_indices)
+        return self._simulation.snapshot()
 
-        simulation, n_models = self._simulation, len(self._simulation.blueprint.models)
-        qpos, qvel = simulation.task.reset(plan.rng, plan.n_groups)
-        if plan.n_groups < plan.n_episodes:
-            qpos, qvel = qpos[plan.groups], qvel[plan.groups]
-        simulation.reset(simulation.ids, qpos, qvel, plan.env_indices(n_models) if n_models > 1 else None)
+    def _play_on(self, ids: np.ndarray, played: np.ndarray, stops: np.ndarray) -> None:
+        """Take rows that have `played` so many steps on to `stops`, as the batch did."""
+        self._totals["length"][ids], self._totals["stop"][ids] = played, stops
+        if len(ids := ids[played < stops]):
+            self._pipeline.run(ids, int(stops.max()))
 
-    def play(self, plan: Plan, horizon: int | None, limits: RolloutSettings) -> Batch:
-        self._start(plan)
-        ids, played, expected = self._simulation.ids, 0, self._longest
-        while len(ids) and played < self._max_steps:
-            end = min(self._max_steps, played + max(8, _STEPS_PER_CALL // len(ids)))
+    def play(self, plan: Plan, limits: RolloutSettings) -> Batch:
+        simulation, totals = self._simulation, self._totals
+        env_indices = plan.env_indices(len(simulation.envs))
+        start = self._start(plan, env_indices)
+        ids, played, expected = simulation.ids, 0, self._longest
+        while len(ids) and played < self.max_steps:
+            end = min(self.max_steps, played + max(8, int(self._steps_per_call / len(ids))))
             if plan.action_sigma is not None:
                 # Drawn step-major, so each step's noise is the same wherever these chunks happen to end.
                 end = min(end, max(expected, 2 * played))
@@ -97,16 +120,25 @@ class SimulatedEpisodes:
                 self._steps.noise[played:end] = mirror(noise, plan.n_episodes, axis=1)
             self._longest = max(self._longest, end)
             ids, played = self._pipeline.run(ids, end - played, th.get_num_threads()), end
-            self._simulation.check_stable()
-        if len(ids) and played != horizon:
+            simulation.check_stable()
+            if len(ids):
+                check_finite(totals["obs_sum"], totals["return"])  # at once, since such an episode may never end
+        if len(ids):
             raise limits.exceeded(plan)
 
-        totals, lengths = self._totals, self._totals["length"].astype(int)
+        lengths = totals["length"].astype(int)
         self._longest = int(lengths.max())
-        return Batch(
+        batch = Batch(
             totals["return"].copy(),
             totals["discounted_return"].copy(),
             lengths,
             moments(plan, totals["obs_sum"], totals["obs_squares"], lengths),
             None if plan.action_sigma is None else Steps(*(array[: self._longest] for array in self._steps)),
+            LazyList(simulation.infos()),
+            simulation.arrays["success"].copy(),
+            simulation.records(),
+            simulation.count_into_envs(start, env_indices),
         )
+        if self._auditor is not None:
+            self._auditor.review(plan.rng, totals, start, env_indices)
+        return batch

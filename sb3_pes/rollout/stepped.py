@@ -103,7 +103,7 @@ class Round:
 
     def _end_episode(self, slot: int, info: Info) -> None:
         self._close(slot, steps_to_come=0)
-        self._queues[slot].popleft().final_info = {key: info[key] for key in ("episode", "is_success") if key in info}
+        self._queues[slot].popleft().final_info = info
         if self._queues[slot]:
             self._pool.restart(slot, self._queues[slot][0].seed)
             self._open(slot, self._row)
@@ -127,7 +127,9 @@ def collect(plan: Plan, episodes: Sequence[Episode]) -> Batch:
             for array, parts in zip(steps, zip(*episode.blocks, strict=True), strict=True):
                 array[: episode.length, episode.index] = np.concatenate(parts)
     observations = moments(plan, column("obs_sum"), column("obs_squares"), lengths)
-    return Batch(column("total"), column("discounted"), lengths, observations, steps, [each.final_info for each in episodes])
+    infos = [each.final_info for each in episodes]
+    successes = np.array([np.mean(each) if (each := info.get("is_success")) is not None else np.nan for info in infos], float)
+    return Batch(column("total"), column("discounted"), lengths, observations, steps, infos, successes, were_stepped=True)
 
 
 def play_stepped(pool: GymPool | VecPool, plan: Plan, limits: RolloutSettings) -> Batch:

@@ -1,84 +1,175 @@
 """The one ladder of back ends, from the fastest down to the env itself."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 
 import gymnasium as gym
+import torch as th
 
-from sb3_pes.envs.wrappers import horizon_of, is_transparent, monitors_of, wrappers_of
+from sb3_pes.envs.wrappers import wrappers_of
 from sb3_pes.errors import BackendError
+from sb3_pes.jit import native
+from sb3_pes.sim.audit import Audit
+from sb3_pes.sim.blueprint import Blueprint, Models, has_mujoco_callback
+from sb3_pes.sim.compiled import CompiledPhysics
+from sb3_pes.sim.engine import EnginePhysics
+from sb3_pes.sim.physics import Physics
 from sb3_pes.sim.self_check import SelfCheckError, self_check
-from sb3_pes.sim.simulation import Blueprint, Simulation
+from sb3_pes.sim.simulation import Edited, Simulation
+from sb3_pes.sim.task import TASKS
+from sb3_pes.sim.task_simulation import TaskBlueprint, TaskSimulation
+from sb3_pes.sim.traced import TracedSimulation, check_infos
+from sb3_pes.trace.heap import Place
+from sb3_pes.trace.passes import Refused
+from sb3_pes.trace.values import Obstacle
 
 BACKENDS = ("auto", "compiled", "mujoco", "env")
 
-# A model edited more often than this would spend its time in the compiler.
-_MAX_COMPILATIONS = 4
-
-
-def _check_wrappers(envs: Sequence[gym.Env]) -> None:
-    for wrapper in (wrapper for env in envs for wrapper in wrappers_of(env)):
-        if not is_transparent(wrapper) or {"step", "reset"} & vars(wrapper).keys():
-            raise BackendError(f"the wrapper {type(wrapper).__name__} may change the task")
-    if any(monitor.info_keywords or monitor.reset_keywords for env in envs for monitor in monitors_of(env)):
-        raise BackendError("the Monitor records info keywords")
-    if len({horizon_of(env) for env in envs}) > 1:
-        raise BackendError("the envs' horizons differ")
+# A model edited more often than this, or an env edited this often in a row, would spend its time in the compiler.
+_MAX_MODEL_EDITS = 3
+_MAX_EDITS_IN_A_ROW = 12
 
 
 class Backend:
     """The best back end allowed for `n` copies of `envs`, chosen again when they are edited.
 
     :param holder: the VecEnv that the envs are in
+    :param in_full: whether all of the envs' state and `info` is needed, and not only what training uses
     """
 
-    def __init__(self, envs: Sequence[gym.Env], n: int, requested: str, compile_contacts: bool, holder: object = None) -> None:
-        self._envs, self._n, self._requested, self._compile_contacts = envs, n, requested, compile_contacts
-        self._holder, self._builds = holder, 0
+    def __init__(
+        self,
+        envs: Sequence[gym.Env],
+        n: int,
+        requested: str,
+        compile_contacts: bool,
+        holder: object = None,
+        in_full: bool = False,
+    ) -> None:
+        self.envs, self._n, self._requested, self._compile_contacts = envs, n, requested, compile_contacts
+        self._holder, self._in_full = holder, in_full
+        self._inputs: dict[Place, None] = {}
+        self._edited_fields: set[str] = set()
+        self._model_edits = self._edits_in_a_row = 0
+        self._failed: dict[str, str] = {}  # back ends that have gone wrong, and how
         self._choose()
 
     @property
     def name(self) -> str:
-        return "env" if self.simulation is None else self.simulation.physics.name
+        return "env" if self.simulation is None else self.simulation.name
+
+    @property
+    def reason(self) -> str:
+        if not self.obstacles:
+            return "it reproduces the env" if self._requested == "auto" else "it was asked for"
+        return f"{'not compiled' if self.simulation else 'no fast one fits'}, because {'; '.join(map(str, self.obstacles))}"
 
     def _layout(self) -> list[object]:
-        return [(wrappers_of(env), env.unwrapped, horizon_of(env)) for env in self._envs]
+        return [(wrappers_of(env), env.unwrapped) for env in self.envs]
 
-    def _simulate(self, name: str) -> Simulation:
-        if not self._envs:
+    def _trace(self) -> Blueprint | TaskBlueprint:
+        if not self.envs:
             raise BackendError(f"it can't see through {type(self._holder).__name__}")
         if getattr(self._holder, "render_mode", None) == "human":
             raise BackendError("the env renders every step")
-        if name == "compiled" and self._requested == "auto" and self._builds > _MAX_COMPILATIONS:
+        if self._edits_in_a_row > _MAX_EDITS_IN_A_ROW:
             raise BackendError("the env is edited too often to compile")
-        _check_wrappers(self._envs)
-        blueprint = Blueprint([env.unwrapped for env in self._envs])
+        native.check_executable_memory()
+        fields = self._edited_fields if self._model_edits > _MAX_MODEL_EDITS and self._requested != "compiled" else set()
         try:
-            self_check(blueprint, name, self._compile_contacts)
-        except SelfCheckError as error:
-            if self._requested == "auto" and name == "mujoco":
-                warnings.warn(f"{blueprint.task_class.__name__} is not used, because {error}.", stacklevel=2)
-            raise
-        return Simulation(blueprint, self._n, name, self._compile_contacts)
+            try:
+                blueprint = Blueprint(self.envs, self._inputs, fields, self._in_full)
+            except Refused:
+                if not self._inputs:
+                    raise
+                # An edited number may be one that must stay constant, such as a length.
+                blueprint, self._inputs = Blueprint(self.envs, (), fields, self._in_full), {}
+        except Refused:
+            if type(self.envs[0].unwrapped) not in TASKS:
+                raise
+            return TaskBlueprint(self.envs, sorted(fields))
+        except Exception as error:  # copying or resetting a user's env can fail in any way
+            raise BackendError(f"a copy of the env fails with {type(error).__name__}: {error}") from error
+        check_infos(blueprint, self._in_full)
+        return blueprint
+
+    def _physics(self, name: str, models: Models, fields: Sequence[str], n: int) -> Physics:
+        if has_mujoco_callback():
+            raise BackendError("a MuJoCo callback is set")
+        if name == "compiled":
+            return CompiledPhysics(models.model, models.varying, n, fields, self._compile_contacts)
+        return EnginePhysics(models.model, models.varying, n, fields, th.get_num_threads())
+
+    def _simulate(self, name: str, blueprint: Blueprint | TaskBlueprint) -> Simulation:
+        if name in self._failed:
+            raise BackendError(self._failed[name])
+        if isinstance(blueprint, TaskBlueprint):
+            physics = functools.partial(self._physics, name, blueprint.models, blueprint.reads.fields)
+            try:
+                self_check(lambda n: TaskSimulation(blueprint, n, physics(n)), blueprint)
+            except SelfCheckError as error:
+                if self._requested == "auto" and name == "mujoco":
+                    warnings.warn(f"{blueprint.task_class.__name__} is not used, because {error}.", stacklevel=2)
+                raise
+            return TaskSimulation(blueprint, self._n, physics(self._n))
+        if blueprint.models is None:
+            if name == "mujoco":
+                raise BackendError(self._failed.get("compiled", "it has no MuJoCo model"))
+            return TracedSimulation(blueprint, self._n, None)
+        used = blueprint.program.arrays_used("load") | blueprint.program.arrays_used("store")
+        fields = sorted(each.removeprefix("data.") for each in used if each.startswith("data."))
+        return TracedSimulation(blueprint, self._n, self._physics(name, blueprint.models, fields, self._n))
 
     def _choose(self) -> None:
         self.simulation: Simulation | None = None
+        self.obstacles: list[Obstacle] = []  # what keeps the envs off the faster back ends
         self._chosen_for: list[object] | None = None  # so that a choice which raises is made again
-        self._builds += 1
-        self.reason = "it reproduces the env" if self._requested == "auto" else "it was asked for"
-        for name in BACKENDS[1:] if self._requested == "auto" else [self._requested]:
+        try:
+            blueprint = None if self._requested == "env" else self._trace()
+        except Refused as refusal:
+            blueprint, self.obstacles = None, refusal.obstacles
+        except BackendError as error:
+            blueprint, self.obstacles = None, [Obstacle(str(error))]
+        for name in BACKENDS[1:3] if self._requested == "auto" else [self._requested]:
             try:
-                self.simulation = None if name == "env" else self._simulate(name)
-                break
+                self.simulation = self.simulation or (blueprint and self._simulate(name, blueprint))
             except BackendError as error:
-                if self._requested != "auto":
-                    raise BackendError(f"backend={name!r} can't serve this env: {error}") from error
-                self.reason = f"{'not compiled' if name == 'compiled' else 'no fast one fits'}, because {error}"
+                self.obstacles = list(dict.fromkeys([*self.obstacles, Obstacle(str(error))]))
+        if self._requested not in ("auto", self.name):
+            raise BackendError(f"backend={self._requested!r} can't serve this env: {'; '.join(map(str, self.obstacles))}")
+        self.audit = Audit(self.simulation) if isinstance(self.simulation, TracedSimulation) else None
         self._chosen_for = self._layout()
 
-    def refresh(self) -> bool:
-        """Choose again if the envs have been edited, and say whether they were."""
-        if self._layout() == self._chosen_for and (self.simulation is None or self.simulation.blueprint.is_current()):
-            return False
+    def follow(self, edit: Edited) -> None:
+        """Choose again. Numbers that have been edited become inputs, so that their next edit costs nothing."""
+        self._inputs |= dict.fromkeys(filter(None, edit.places))
+        self._edited_fields |= set(edit.model_fields)
+        self._model_edits += bool(edit.model_fields)
+        self._edits_in_a_row += 1
+        if edit.needs_engine:
+            self._failed["compiled"] = "forces are applied to its MjData"
         self._choose()
-        return True
+
+    def refresh(self, envs: Sequence[gym.Env] | None = None) -> bool:
+        """Choose again if the envs, or those given, have been edited, and say whether they were."""
+        try:
+            if self._chosen_for is None or (envs is None and self._layout() != self._chosen_for):
+                raise Edited
+            if self.simulation is not None and (self.simulation.resets_itself or self.audit is None or envs):
+                self.simulation.check_current(envs or self.envs)
+        except Edited as edit:
+            self.follow(edit)
+            return True
+        return False
+
+    def note_success(self) -> None:
+        self._edits_in_a_row = max(0, self._edits_in_a_row - 0.5)  # type: ignore[assignment]
+
+    def give_up(self, error: BackendError) -> None:
+        """Go on with a slower back end."""
+        if self._requested != "auto":
+            raise BackendError(f"backend={self._requested!r} can't serve this env: {error}") from error
+        failed, self._failed[self.name] = self.name, str(error)
+        self._choose()
+        warnings.warn(f"Leaving the {failed} back end for {self.name}, because {error}. No result was used.", stacklevel=2)

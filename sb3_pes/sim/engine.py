@@ -1,6 +1,7 @@
 """The `mujoco` physics back end: the real engine, through `mujoco.batch`."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 
 import mujoco
 import numpy as np
@@ -8,62 +9,75 @@ from mujoco.batch import Batch, SimulationError
 
 from sb3_pes.errors import BackendError, DivergenceError
 from sb3_pes.jit.pipeline import Rows, Stage
+from sb3_pes.physics.dynamics import RK4
+from sb3_pes.sim.physics import STATE, Physics
+from sb3_pes.trace.engine import Call
 
 INSTABILITIES = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
 
-# Gymnasium fills these with `mj_rnePostConstraint` after a step, which a batch never calls.
+# `mj_rnePostConstraint` fills these, and a batch never calls it.
 _POST_CONSTRAINT = ("cacc", "cfrc_int", "cfrc_ext")
 
 
-class EnginePhysics:
-    """`n` simulations, each of one of `models`, on MuJoCo's thread pool."""
+class EnginePhysics(Physics):
+    """`n` simulations on MuJoCo's thread pool."""
 
     name = "mujoco"
 
-    def __init__(self, models: Sequence[mujoco.MjModel], n: int, frame_skip: int, fields: Sequence[str], threads: int) -> None:
-        self._models, self._frame_skip = models, frame_skip
-        self._row_models = [models[row % len(models)] for row in range(n)]
-        self._scratch = mujoco.MjData(models[0])
+    def __init__(self, model: mujoco.MjModel, varying: Sequence[str], n: int, fields: Collection[str], threads: int) -> None:
+        super().__init__(model, varying)
+        self._scratch = mujoco.MjData(model)
         self._post_fields = [field for field in fields if field in _POST_CONSTRAINT]
+        state = [name for name in STATE if np.size(getattr(self._scratch, name))]
         try:
-            persistent = bool(self._post_fields or models[0].nplugin or models[0].opt.enableflags)
-            self._batch = Batch(models[0], n, min(threads, n), persistent)
-            if len(models) > 1:
-                self._batch.set_models(self._row_models)
-            self.arrays = {
-                field: np.zeros((n, *getattr(self._scratch, field).shape))
-                if field in _POST_CONSTRAINT
-                else self._batch.bind(field)
-                for field in ("qpos", "qvel", "ctrl", *fields)
-            }
+            self._batch = Batch(model, n, min(threads, n), bool(self._post_fields or model.nplugin or model.opt.enableflags))
+            self.arrays = {f"data.{name}": self._batch.bind(name) for name in state}
+            self.arrays |= {f"model.{name}": self._batch.expand(name) for name in varying}
+            self._outputs = {name: self._batch.bind(name) for name in fields if name not in (*STATE, *_POST_CONSTRAINT)}
         except ValueError as error:
             raise BackendError(f"mujoco.batch refuses the model: {error}") from error
-        self.forward, self.step = Stage(self._forward, compiled=False), Stage(self._step, compiled=False)
+        # A batch's outputs are read-only, and a row's must be set along with its state.
+        for name in (*self._outputs, *self._post_fields):
+            self.arrays[f"data.{name}"] = np.zeros((n, *np.shape(getattr(self._scratch, name))))
 
-    def set_state(self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, model_indices: np.ndarray | None) -> None:
-        if len(self._models) > 1 and model_indices is not None:
-            for row, index in zip(ids, model_indices, strict=True):
-                self._row_models[row] = self._models[index % len(self._models)]
-            self._batch.set_models(self._row_models)
-        self._batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
-        self.arrays["qpos"][ids], self.arrays["qvel"][ids] = qpos, qvel
+    def stage(self, call: Call, is_masked: bool) -> Stage:
+        return Stage(functools.partial(self._run, call, is_masked), compiled=False)
 
-    def _forward(self, rows: Rows) -> None:
-        self._batch.forward(rows.ids)
-        for field in self._post_fields:
-            rows[field] = 0.0
-
-    def _step(self, rows: Rows) -> None:
+    def _run(self, call: Call, is_masked: bool, rows: Rows) -> None:
+        ids = rows.ids[rows["calling"] != 0] if is_masked else rows.ids
         try:
-            self._batch.step(rows.ids, self._frame_skip)
+            match call.kind:
+                case "step":
+                    self._batch.step(ids, call.count)
+                case "forward":
+                    self._batch.forward(ids)
+                case "reset":
+                    self._batch.reset(ids, call.count, mujoco.mjtStage.mjSTAGE_NONE.value)
+                case "set_const":
+                    self._batch.set_const(ids)
         except SimulationError as error:
             raise DivergenceError(f"The simulation failed: {error}") from error
-        if self._post_fields:
-            copies = [(self.arrays[field], getattr(self._scratch, field)) for field in self._post_fields]
-            for row in rows.ids.tolist():
-                mujoco.mj_rnePostConstraint(self._row_models[row], self._batch.get_data(row, self._scratch))
-                for target, source in copies:
-                    target[row] = source
+        for name in (*self._outputs, *self._post_fields) if call.kind == "reset" else ():
+            self.arrays[f"data.{name}"][ids] = 0.0
+        for name, output in self._outputs.items() if call.kind in ("step", "forward") else ():
+            self.arrays[f"data.{name}"][ids] = output[ids]
+        if call.post and self._post_fields:
+            self._post_constraint(ids)
+
+    def _post_constraint(self, ids: np.ndarray) -> None:
+        copies = [(self.arrays[f"data.{field}"], getattr(self._scratch, field)) for field in self._post_fields]
+        for row in ids.tolist():
+            model = self._batch.get_model(row) if self.varying else self.model
+            mujoco.mj_rnePostConstraint(model, self._batch.get_data(row, self._scratch))
+            for target, source in copies:
+                target[row] = source
+
+    def load(self, row: int, data: mujoco.MjData) -> None:
+        self._batch.reset(np.array([row], np.int32), stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+        super().load(row, data)
 
     def is_stable(self) -> bool:
         return not self._batch.warning[:, INSTABILITIES, 1].any()
+
+    def nanoseconds(self, call: Call) -> float:
+        return 800 * self.model.nv * max(call.count, 0) * (3 if self.model.opt.integrator == RK4 else 1)

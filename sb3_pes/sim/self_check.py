@@ -1,8 +1,7 @@
 """A brief comparison of a simulation with the env that it is to stand in for."""
 
-import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import mujoco
@@ -11,8 +10,9 @@ from gymnasium.envs.mujoco import MujocoEnv
 
 from sb3_pes.errors import BackendError
 from sb3_pes.physics.model import ModelSnapshot, plain_state
+from sb3_pes.sim.audit import without_mujoco_warnings
 from sb3_pes.sim.engine import INSTABILITIES
-from sb3_pes.sim.simulation import Blueprint, Simulation
+from sb3_pes.sim.task_simulation import TaskBlueprint, TaskSimulation
 
 _STEPS = 12
 _RESETS = 64
@@ -42,7 +42,7 @@ def _compare(name: str, ours: np.ndarray, theirs: Any, tolerance: float) -> None
         raise SelfCheckError(f"its {name}{index} is {ours[place]:.8g} where the env's is {theirs[place]:.8g}, in a self-check")
 
 
-def _compare_step(simulation: Simulation, twins: list[Any], actions: np.ndarray, tolerance: float) -> bool:
+def _compare_step(simulation: TaskSimulation, twins: list[Any], actions: np.ndarray, tolerance: float) -> bool:
     """Whether the envs stayed stable, without which there is nothing to compare."""
     counters = {name: value for name, value in vars(twins[0]).items() if isinstance(value, int | float)}
     observations, rewards, terminations, truncations, _ = zip(
@@ -54,22 +54,23 @@ def _compare_step(simulation: Simulation, twins: list[Any], actions: np.ndarray,
         raise SelfCheckError(f"the env's step changes its attribute {changed[0]}, and a batched task has no such state")
     if any(twin.data.warning.number[INSTABILITIES].any() for twin in twins):
         return False
-    simulation.step(actions)
+    simulation.arrays["input"][:] = actions
+    simulation.step(simulation.ids)
     _compare("observation", simulation.arrays["obs"], observations, tolerance)
     _compare("termination", simulation.arrays["terminated"], terminations, tolerance)
     _compare("reward", simulation.arrays["reward"], rewards, tolerance)
     return True
 
 
-def _check_resets(blueprint: Blueprint) -> None:
-    twin = _twin(blueprint.envs[0], seed=0)
+def _check_resets(blueprint: TaskBlueprint) -> None:
+    twin = _twin(blueprint.envs[0].unwrapped, seed=0)
     model, starts = ModelSnapshot(twin.model), []
     for _ in range(_RESETS):
         twin.reset()
         starts.append(twin.state_vector())
-    if not model.is_current(twin.model):
+    if model.differences(twin.model):
         raise SelfCheckError("the env edits its model at each reset")
-    theirs, ours = np.array(starts), np.hstack(blueprint.task_class(blueprint.envs[0]).reset(np.random.default_rng(1), 4096))
+    theirs, ours = np.array(starts), np.hstack(blueprint.task_class(twin).reset(np.random.default_rng(1), 4096))
     spread = ours.std(axis=0)
     # Six standard errors; the spread's follows from the fourth moment.
     for power in (1, 2):
@@ -86,16 +87,6 @@ def _place_at_limits(twin: Any, rng: np.random.Generator) -> None:
     twin.set_state(qpos, twin.data.qvel.copy())
 
 
-@contextlib.contextmanager
-def _without_mujoco_warnings() -> Iterator[None]:
-    handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda _: None)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(handler)
-
-
 def _scatter(twin: Any, spread: float, rng: np.random.Generator) -> None:
     """Move some joints far from a reset, though not much beyond their limits."""
     twin.reset()
@@ -108,24 +99,23 @@ def _scatter(twin: Any, spread: float, rng: np.random.Generator) -> None:
     twin.set_state(qpos, qvel + kick)
 
 
-def self_check(blueprint: Blueprint, backend: str, compile_contacts: bool) -> None:
+def self_check(simulate: Callable[[int], TaskSimulation], blueprint: TaskBlueprint) -> None:
     """Raise `BackendError` unless the back end agrees with copies of the envs. The envs themselves are untouched."""
-    envs = list(blueprint.distinct_envs) * (3 if len(blueprint.distinct_envs) == 1 else 1)
-    simulation, rng = Simulation(blueprint, len(envs), backend, compile_contacts), np.random.default_rng(0)
-    arrays = simulation.arrays
+    indices = np.arange(max(3, len(blueprint.envs) * bool(blueprint.models.varying))) % len(blueprint.envs)
+    envs: list[Any] = [blueprint.envs[index].unwrapped for index in indices]
+    simulation, rng = simulate(len(envs)), np.random.default_rng(0)
+    arrays, backend = simulation.arrays, simulation.name
     twins = [_twin(env, seed) for seed, env in enumerate(envs)]
     if backend == "compiled":
         for twin in twins:
             twin.model.opt.tolerance = 0  # the compiled solver is exact
 
     def copy_states() -> None:
-        simulation.reset(
-            simulation.ids, *(np.array([getattr(twin.data, name) for twin in twins]) for name in ("qpos", "qvel"))
-        )
+        simulation.place(np.array([twin.data.qpos for twin in twins]), np.array([twin.data.qvel for twin in twins]), indices)
 
     def random_actions() -> np.ndarray:
         low, high = (np.clip(bound, -10, 10) for bound in (envs[0].action_space.low, envs[0].action_space.high))
-        return 1.2 * rng.uniform(low, high, arrays["ctrl"].shape)
+        return 1.2 * rng.uniform(low, high, arrays["input"].shape)
 
     _check_resets(blueprint)
     first_observations = [twin.reset()[0] for twin in twins]
@@ -138,7 +128,7 @@ def self_check(blueprint: Blueprint, backend: str, compile_contacts: bool) -> No
         if not _compare_step(simulation, twins, random_actions(), 1e-6):
             raise SelfCheckError("the env's own simulation is unstable in a self-check")
     # Terminations and their penalties lie where a few steps don't reach. The physics is stiffer there.
-    with _without_mujoco_warnings():
+    with without_mujoco_warnings():
         for spread in _SPREADS:
             for twin in twins:
                 _scatter(twin, spread, rng)

@@ -38,11 +38,6 @@ class BatchedTask(ABC):
     def reset(self, rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
         """`qpos` and `qvel` at the start of `n` episodes."""
 
-    @staticmethod
-    def setting(env: Any, name: str) -> Any:
-        """The part of an env attribute that the task depends on."""
-        return getattr(env, name)
-
 
 TASKS: dict[type, type[BatchedTask]] = {}
 
@@ -71,7 +66,6 @@ class TaskReads:
     """Which `MjData` fields and env attributes a task reads, found by running it once."""
 
     def __init__(self, task_class: type[BatchedTask], env: MujocoEnv) -> None:
-        self._task_class = task_class
         data = mujoco.MjData(env.model)
         mujoco.mj_forward(env.model, data)
         attributes, before, after = {"frame_skip"}, set[str](), set[str]()
@@ -105,7 +99,7 @@ class TaskReads:
 
     def settings(self, env: MujocoEnv) -> list[Any]:
         """A comparable copy of the attributes that the task reads."""
-        values = (self._task_class.setting(env, name) for name in self.attributes)
+        values = (getattr(env, name) for name in self.attributes)
         return [
             value.tobytes()
             if isinstance(value, np.ndarray)

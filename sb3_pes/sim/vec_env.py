@@ -1,129 +1,286 @@
 """A batched simulation as an SB3 `VecEnv`."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_pes import checks
+from sb3_pes.envs.spaces import flatten, is_supported, unflatten
 from sb3_pes.envs.stack import StandInVecEnv
-from sb3_pes.envs.wrappers import horizon_of
 from sb3_pes.errors import BackendError
+from sb3_pes.jit.draws import fresh_streams
 from sb3_pes.sim.choice import BACKENDS, Backend
-from sb3_pes.sim.simulation import Simulation
+from sb3_pes.sim.simulation import Edited, Info, Snapshot
+from sb3_pes.trace.extras import LazyList
+from sb3_pes.trace.heap import is_atom
+
+# A call of `step` costs about this many nanoseconds besides its simulations.
+_CALL_COST = 4e4
+
+
+def _is_plain(value: object) -> bool:
+    """Whether a simulation can't be changed through this value."""
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else is_atom(value) or isinstance(value, EnvSpec)
 
 
 class BatchedVecEnv(StandInVecEnv):
-    """`n_envs` simulations of `template`. They share its attributes and its model, and follow edits to either."""
+    """`n_envs` simulations, each in a row of a back end.
 
-    def __init__(self, template: gym.Env, n_envs: int, live: Backend, backend: str, compile_contacts: bool) -> None:
-        self.template, self._live, self.backend, self.compile_contacts = template, live, backend, compile_contacts
-        super().__init__(n_envs, template.observation_space, template.action_space)
-        self.metadata, self.spec = template.metadata, template.spec
-        self._horizon = horizon_of(template) or np.inf
-        self._rngs = np.random.default_rng().spawn(n_envs)
-        self._lengths = np.zeros(n_envs, dtype=int)
-        self._started = False
+    One real env serves them all, until one has to differ; then each gets its own. A simulation whose env has handed
+    out something mutable, which may be changed at any time, is stepped by that env from then on.
+    """
+
+    def __init__(self, make: Callable[[], gym.Env], live: Backend, n_envs: int, backend: str, compile_contacts: bool) -> None:
+        self._make, self._live, self.backend, self.compile_contacts = make, live, backend, compile_contacts
+        self.envs: list[gym.Env] = live.envs  # type: ignore[assignment]
+        self._real, self._started = set[int](), False
+        self._features = np.zeros((n_envs, gym.spaces.flatdim(self.envs[0].observation_space)))
+        super().__init__(n_envs, self.envs[0].observation_space, self.envs[0].action_space)
+        self.metadata, self.spec = self.envs[0].metadata, self.envs[0].spec
+        self._update_rows()
+        if live.audit is None or not (live.simulation.resets_itself and live.simulation.program.streams.is_only_gymnasiums):
+            self._separate()
 
     @property
     def active_backend(self) -> str:
         return self._live.name
 
-    @property
-    def _simulation(self) -> Simulation:
+    def _update_rows(self) -> None:
         if self._live.simulation is None:
-            raise BackendError(f"The env was edited, and {self._live.reason}")
-        return self._live.simulation
+            self._real = set(range(self.num_envs))
+        self._rows = np.array([row for row in range(self.num_envs) if row not in self._real], np.int32)
 
-    def _restart(self, ids: np.ndarray) -> None:
-        simulation = self._simulation
-        starts = [simulation.task.reset(self._rngs[index], 1) for index in ids]
-        simulation.reset(ids, np.concatenate([qpos for qpos, _ in starts]), np.concatenate([qvel for _, qvel in starts]))
-        self._lengths[ids] = 0
+    def _env(self, row: int, arrays: Snapshot | None = None) -> gym.Env:
+        """A real env in the simulation's state."""
+        env = self.envs[row % len(self.envs)]
+        if self._started and row not in self._real:
+            self._live.simulation.store(row, env, arrays)
+        return env
 
-    def _observations(self) -> np.ndarray:
-        return self._simulation.arrays["obs"].astype(self.observation_space.dtype)
+    def _separate(self) -> None:
+        for _ in range(self.num_envs - len(self.envs)):
+            self.envs.append(env := self._make())
+            if self._started:
+                env.reset()
 
-    def reset(self) -> np.ndarray:
-        self._live.refresh()
-        for index, seed in enumerate(self._seeds):
-            if seed is not None:
-                self._rngs[index] = np.random.default_rng(seed)
+    def _rebuild(self, change: Callable[[], object], arrays: Snapshot | None = None, current: Sequence[int] = ()) -> None:
+        """Carry the simulations over a `change` of back end. The envs of the `current` rows have their state already."""
+        self._separate()
+        for row in set(range(self.num_envs)) - set(current):
+            self._env(row, arrays)
+        while True:
+            change()
+            self._update_rows()
+            try:
+                for row in self._rows.tolist() if self._started else ():
+                    self._live.simulation.load(row, self.envs[row])
+                return self._seed_other_streams(self._rows)
+            except Edited as edit:
+                change = functools.partial(self._live.follow, edit)
+
+    def _seed_other_streams(self, rows: np.ndarray) -> None:
+        """A row can't go on from a legacy generator, so it draws the same distributions from a stream of its own."""
+        simulation = self._live.simulation
+        if self._live.audit is not None and (others := simulation.program.streams.inexact):
+            for row in rows.tolist():
+                rng = np.random.default_rng(self.envs[row].np_random.bit_generator.random_raw())
+                simulation.arrays["streams"][row, others] = fresh_streams(rng, (len(others),))
+
+    def _adopt(self, rows: Sequence[int]) -> None:
+        """Take the state of these rows' envs, which real code has just run on."""
+        try:
+            for row in rows:
+                if row not in self._real and self._started:
+                    self._live.simulation.load(row, self.envs[row % len(self.envs)])
+        except Edited as edit:
+            self._rebuild(functools.partial(self._live.follow, edit), current=rows)
+
+    def _follow_edits(self) -> None:
+        try:
+            if len(self._rows):
+                self._live.simulation.check_current([self.envs[self._rows[0] % len(self.envs)]])
+        except Edited as edit:
+            self._rebuild(functools.partial(self._live.follow, edit))
+
+    def _reset_for_real(self, row: int, env: gym.Env, **arguments: Any) -> None:
+        observation, self.reset_infos[row] = env.reset(**arguments)
+        self._features[row] = flatten(self.observation_space, observation)
+
+    def reset(self) -> VecEnvObs:
+        if any(self._options):
+            self._separate()
+        if self._started:
+            self._follow_edits()
+        was_started = self._started
+        for row, (seed, options) in enumerate(zip(self._seeds, self._options, strict=True)):
+            self._started = was_started
+            env = self._env(row)
+            if seed is None and not was_started and len(self.envs) < self.num_envs:
+                env.np_random = np.random.default_rng()
+            self._reset_for_real(row, env, seed=seed, **({"options": options} if options else {}))
+            self._started = True
+            if len(self.envs) < self.num_envs:
+                self._adopt_first(row, env)
+        if len(self.envs) == self.num_envs:
+            self._adopt(range(self.num_envs))
+            self._seed_other_streams(self._rows)
         self._reset_seeds()
-        self._restart(self._simulation.ids)
-        self._started = True
-        return self._observations()
+        self._reset_options()
+        return unflatten(self.observation_space, self._features)
+
+    def _adopt_first(self, row: int, env: gym.Env) -> None:
+        try:
+            self._live.simulation.load(row, env)
+        except Edited:
+            self._started = False
+            self._separate()
+            self.reset()
 
     def step_async(self, actions: np.ndarray) -> None:
-        expected = self._simulation.arrays["ctrl"].shape
+        expected = (self.num_envs, *(self.action_space.shape or ()))
         if np.shape(actions) != expected:
             raise ValueError(f"actions must have shape {expected}, got {np.shape(actions)}")
         if not self._started:
             raise gym.error.ResetNeeded("Call reset() before step().")
-        self._actions = actions
+        self._actions = np.asarray(actions)
+
+    def _step_rows(self) -> None:
+        """If the audit finds a difference, the step is taken again on a slower back end."""
+        while len(self._rows):
+            simulation, audit = self._live.simulation, self._live.audit
+            is_due = audit is not None and audit.budget >= 0
+            before = simulation.snapshot() if is_due or simulation.may_fault else None
+            simulation.arrays["input"][:] = self._actions.reshape(self.num_envs, -1)
+            try:
+                simulation.step(self._rows)
+                if before is not None:
+                    self._audit(before, is_due)
+            except BackendError as error:
+                self._rebuild(functools.partial(self._live.give_up, error), before)
+                continue
+            if audit is not None:
+                audit.earn(len(self._rows), _CALL_COST)
+            return simulation.check_stable()
+
+    def _audit(self, before: Snapshot, is_due: bool) -> None:
+        arrays, rows = self._live.simulation.arrays, self._rows
+        chosen = rows[arrays["fault"][rows] != 0][:1].tolist()
+        if is_due:
+            rewards = arrays["reward"][rows]
+            chosen += rows[[arrays["terminated"][rows].argmax(), rewards.argmin(), rewards.argmax()]].tolist()
+        for row in dict.fromkeys(chosen):
+            self._live.audit.check_step(row, row % len(self.envs), before)
+
+    def _restart(self, rows: np.ndarray) -> None:
+        simulation = self._live.simulation
+        if simulation.resets_itself:
+            simulation.restart(rows)
+            self._features[rows] = simulation.arrays["obs"][rows]
+            return
+        for row in rows.tolist():
+            self._reset_for_real(row, self._env(row))
+        self._adopt(rows.tolist())
 
     def step_wait(self) -> VecEnvStepReturn:
-        earlier = self._simulation
-        if self._live.refresh():
-            self._simulation.reset(earlier.ids, earlier.arrays["qpos"], earlier.arrays["qvel"])
-        simulation = self._simulation
-        simulation.step(self._actions)
-        simulation.check_stable()
-        self._lengths += 1
-        rewards, terminated = simulation.arrays["reward"].copy(), simulation.arrays["terminated"] != 0
-        dones = terminated | (self._lengths >= self._horizon)
-        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": truncated} for truncated in (dones & ~terminated).tolist()]
+        self._follow_edits()
+        self._step_rows()
+        rewards, (terminated, truncated) = np.zeros(self.num_envs), np.zeros((2, self.num_envs), bool)
+        make_infos: Callable[[], list[Info]] = lambda: [{} for _ in range(self.num_envs)]  # noqa: E731
+        if len(self._rows):
+            arrays, make_infos = self._live.simulation.arrays, self._live.simulation.infos()
+            rewards, terminated, truncated = arrays["reward"].copy(), arrays["terminated"] != 0, arrays["truncated"] != 0
+            self._features = arrays["obs"].copy()
+        real_infos = {}
+        for row in self._real:
+            observation, rewards[row], terminated[row], truncated[row], real_infos[row] = self.envs[row].step(
+                self._actions[row]
+            )
+            self._features[row] = flatten(self.observation_space, observation)
+
+        dones, last = terminated | truncated, self._features
         if dones.any():
-            ended, last_observations = simulation.ids[dones], self._observations()
-            for index in ended:
-                infos[index]["terminal_observation"] = last_observations[index]
-            self._restart(ended)
+            self._features = last.copy()
+            for row in self._real & set(np.flatnonzero(dones).tolist()):
+                self._reset_for_real(row, self.envs[row])
+            if len(ended := self._rows[dones[self._rows]]):
+                self._restart(ended)
+        infos = LazyList(functools.partial(self._infos, make_infos, real_infos, last, dones.copy(), truncated & ~terminated))
         if self.render_mode == "human":
             self.render()
-        return self._observations(), rewards, dones, infos
+        return unflatten(self.observation_space, self._features), rewards, dones, infos  # type: ignore[return-value]
+
+    def _infos(
+        self, make: Callable[[], list[Info]], real: dict[int, Info], last: np.ndarray, dones: np.ndarray, timed_out: np.ndarray
+    ) -> list[Info]:
+        infos = [real.get(row, info) for row, info in enumerate(make())] if real else make()
+        for info, is_timed_out in zip(infos, timed_out.tolist(), strict=True):
+            info["TimeLimit.truncated"] = is_timed_out
+        observations = unflatten(self.observation_space, last[dones]) if dones.any() else None
+        for index, row in enumerate(np.flatnonzero(dones).tolist()):
+            is_dict = isinstance(observations, dict)
+            infos[row]["terminal_observation"] = (
+                {key: part[index] for key, part in observations.items()} if is_dict else observations[index]
+            )
+        return infos
 
     def render(self, mode: str | None = None, index: int = 0) -> Any:
         """Draw simulation `index` in the env's `render_mode`."""
         if self.render_mode is None:
             return super().render(mode)
-        env: Any = self.template.unwrapped
-        arrays = self._simulation.arrays
-        env.set_state(arrays["qpos"][index], arrays["qvel"][index])
+        env = self._env(index)
+        if index not in self._real and self._live.simulation.physics is not None:
+            self._live.simulation.physics.prepare_drawing(env.unwrapped)
         return env.render()
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         return [self.render(index=index) for index in range(self.num_envs)]
 
     def close(self) -> None:
-        self.template.close()
+        for env in self.envs:
+            env.close()
 
-    def _each(self, value: Any, indices: VecEnvIndices) -> list[Any]:
-        return [value for _ in self._get_indices(indices)]
+    def _expose(self, rows: Sequence[int], values: Sequence[object]) -> None:
+        self._real |= {row for row, value in zip(rows, values, strict=True) if not _is_plain(value)}
+        self._update_rows()
 
-    def _require_all(self, indices: VecEnvIndices) -> None:
-        if set(self._get_indices(indices)) != set(range(self.num_envs)):
-            raise ValueError(f"The simulations share one env, so indices must name them all, got {indices!r}")
+    def has_attr(self, attr_name: str) -> bool:
+        return self.envs[0].has_wrapper_attr(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return self._each(self.template.get_wrapper_attr(attr_name), indices)
+        rows = [row % self.num_envs for row in self._get_indices(indices)]
+        is_description = attr_name in ("observation_space", "action_space", "metadata")
+        if not is_description and not _is_plain(self._env(rows[0]).get_wrapper_attr(attr_name)):
+            self._separate()
+        values = [self._env(row).get_wrapper_attr(attr_name) for row in rows]
+        if not is_description and not all(map(_is_plain, values)):
+            self._expose(rows, values)
+        return values
+
+    def _run(self, action: Callable[[gym.Env], Any], indices: VecEnvIndices) -> list[Any]:
+        self._separate()
+        rows = [row % self.num_envs for row in self._get_indices(indices)]
+        results = [action(env) for env in [self._env(row) for row in rows]]
+        self._expose(rows, results)
+        self._adopt(rows)
+        return results
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        self._require_all(indices)
-        self.template.set_wrapper_attr(attr_name, value)
-        self._horizon = horizon_of(self.template) or np.inf
+        self._run(lambda env: env.set_wrapper_attr(attr_name, value), indices)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
-        self._require_all(indices)
-        return self._each(self.template.get_wrapper_attr(method_name)(*method_args, **method_kwargs), indices)
+        return self._run(lambda env: env.get_wrapper_attr(method_name)(*method_args, **method_kwargs), indices)
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
-        return self._each(is_wrapped(self.template, wrapper_class), indices)
+        return [is_wrapped(self.envs[0], wrapper_class) for _ in self._get_indices(indices)]
 
 
 def make_batched_env(
@@ -143,13 +300,15 @@ def make_batched_env(
     :param env_kwargs: passed to `gymnasium.make`
     """
     n_envs, backend = checks.count("n_envs", n_envs), checks.one_of("backend", backend, BACKENDS)
-    template = gym.make(env_id, **env_kwargs)
-    live = Backend([template], n_envs, backend, compile_contacts)
+    make = functools.partial(gym.make, env_id, **env_kwargs)
+    first = make()
+    is_plain = is_supported(first.observation_space, first.action_space)
+    live = Backend([first], n_envs, backend if is_plain or backend != "auto" else "env", compile_contacts, in_full=True)
     venv: VecEnv
     if live.simulation is not None:
-        venv = BatchedVecEnv(template, n_envs, live, backend, compile_contacts)
+        venv = BatchedVecEnv(make, live, n_envs, backend, compile_contacts)
     else:
-        venv = DummyVecEnv([lambda: template, *[lambda: gym.make(env_id, **env_kwargs)] * (n_envs - 1)])
+        venv = DummyVecEnv([lambda: first, *[make] * (n_envs - 1)])
         venv.active_backend = "env"  # type: ignore[attr-defined]
     if seed is not None:
         venv.seed(seed)

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecChec
 from support import BACKENDS, RAW, SoftsignPolicy, Toy, make, one_estimate, plain_returns, randomised, reacher, record, theta
 
 from sb3_pes import PES, LinearPolicy, MlpPolicy
-from sb3_pes.policy.spaces import flatten
+from sb3_pes.envs.spaces import flatten
 
 FIXED = ["gpomdp", "pgpe"]
 OBSERVATIONS = {

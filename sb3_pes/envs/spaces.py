@@ -19,6 +19,14 @@ def check_spaces(space: spaces.Space, action_space: spaces.Space) -> None:
         raise ValueError(f"A Box action space must hold floats, got {action_space}")
 
 
+def is_supported(space: spaces.Space, action_space: spaces.Space) -> bool:
+    try:
+        check_spaces(space, action_space)
+    except ValueError:
+        return False
+    return True
+
+
 def n_outputs(action_space: Any) -> int:
     return int(action_space.n) if isinstance(action_space, spaces.Discrete) else math.prod(action_space.shape)
 
@@ -33,6 +41,16 @@ def flatten(space: Any, observations: Any) -> np.ndarray:
     values = np.reshape(observations, (-1, len(sizes))).astype(np.int64) - np.ravel(space.start)
     if ((values < 0) | (values >= sizes)).any():
         raise ValueError(f"The observation {observations!r} is outside {space}")
-    rows = np.zeros((len(values), sizes.sum()))
-    np.put_along_axis(rows, values + np.cumsum(sizes) - sizes, 1.0, axis=1)
-    return rows
+    return np.concatenate([values[:, [index]] == np.arange(size) for index, size in enumerate(sizes)], axis=1).astype(float)
+
+
+def unflatten(space: Any, rows: np.ndarray) -> Any:
+    """A batch of observations, from `flatten`'s rows."""
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return rows.astype(space.dtype).reshape(-1, *space.shape)
+    if isinstance(space, spaces.Dict):
+        parts = np.split(rows, np.cumsum([spaces.flatdim(part) for part in space.values()])[:-1], axis=1)
+        return {key: unflatten(part, each) for (key, part), each in zip(space.items(), parts, strict=True)}
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    values = np.column_stack([part.argmax(1) for part in np.split(rows, np.cumsum(sizes)[:-1], axis=1)])
+    return (values.reshape(-1, *space.shape) + space.start).astype(space.dtype)

@@ -1,0 +1,1 @@
+"""An object's Python as a graph. Both arms of a branch run, under masks. Knows no RL."""

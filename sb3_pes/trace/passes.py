@@ -1,0 +1,237 @@
+"""Traces `reset` and `step` over and over, until the state that they write has stable forms."""
+
+import contextlib
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sb3_pes.jit.graph import Graph, Scalar, Untraceable, cast
+from sb3_pes.jit.routine import Record
+from sb3_pes.trace.calls import Tracer
+from sb3_pes.trace.engine import Engine
+from sb3_pes.trace.flow import Dead, NeedsAliases, TooLarge
+from sb3_pes.trace.forms import Layout
+from sb3_pes.trace.heap import Heap, Place
+from sb3_pes.trace.library.protocols import as_array
+from sb3_pes.trace.paths import ROOT, describe, step_into
+from sb3_pes.trace.transfer import read_places
+from sb3_pes.trace.values import CONTENT, Obstacle, Store, Unknown, Value, new_array
+
+type Slot = tuple[Store, Hashable]
+
+_MAX_PASSES = 60
+# How far lists may grow before their start is forgotten, on each try.
+_KEEPS = (0, 24, 128)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What to trace. Each function returns a dict of arrays that must be reproduced, and a dict of anything else.
+
+    :param reset: takes the root. Without it, the root has just been reset for real.
+    :param step: takes the root and a vector of `n_inputs` floats
+    :param stand_ins: functions to follow in place of others
+    """
+
+    reset: Callable[..., Any] | None
+    step: Callable[..., Any]
+    n_inputs: int
+    stand_ins: dict[Any, Any]
+
+
+class Refused(Exception):
+    def __init__(self, obstacles: Collection[Obstacle], in_reset: bool = False) -> None:
+        super().__init__("; ".join(map(str, obstacles)))
+        self.obstacles, self.in_reset = list(obstacles), in_reset
+
+
+@dataclass
+class Pass:
+    """One call of `reset` or `step`, from a state of the layout's forms."""
+
+    graph: Graph
+    before: list[Scalar]
+    after: list[Scalar]
+    results: dict[str, np.ndarray]
+    extras: Layout[Hashable]
+    extra_cells: list[Scalar]
+    extra_values: dict[Hashable, Value]
+    obstacles: list[Obstacle]
+
+
+class _MoreState(BaseException):
+    """The code writes to places that were taken for constant."""
+
+
+class Passes:
+    """One try, with a given set of places for state.
+
+    :param inputs: the places whose numbers vary though traced code may never write them
+    :param others: copies of the root whose values in those places must fit too
+    """
+
+    def __init__(
+        self, root: object, entry: Entry, places: dict[Place, None], inputs: Collection[Place], others: Sequence[object]
+    ) -> None:
+        self.entry, self.places, self._inputs, self._roots = entry, places, inputs, [root, *others]
+        self.flow = Tracer(Heap(root), entry.stand_ins)
+        self.engine, self.layout = Engine(self.flow), Layout[Slot](self.flow, older_than=0)
+        self.slots: dict[Place, Slot] = {(path, key): (self.flow.heap.store_at(path), key) for path, key in places}
+        self.surviving: dict[Place, None] = {}  # those that a reset reads or leaves as they were
+        self.is_in_reset = False
+
+    def _survive(self, places: Collection[Place]) -> bool:
+        """Include what the real objects hold in places that outlive a reset."""
+        new = {place: self.slots[place] for place in places if place not in self.surviving}
+        self.surviving |= dict.fromkeys(new)
+        varying = [self.slots[place] for place in self._inputs if place in new]
+        return any([self.layout.include(read_places(self.flow, root, new), varying) for root in self._roots])  # noqa: C419
+
+    def _call(self, function: Callable[..., Any]) -> Value:
+        flow, self.is_in_reset = self.flow, function is self.entry.reset
+        inputs = np.fromiter(
+            (flow.graph.source("load", float, ("input", index)) for index in range(self.entry.n_inputs)), object
+        )
+        try:
+            result = flow.call(function, flow.heap.at(ROOT), *(() if self.is_in_reset else [new_array(inputs, float)]))
+        except Dead:
+            error, flow.where = flow.last_error or (None, flow.where)
+            what = f"it always raises {type(error).__name__}" + f": {error}" * bool(str(error))
+            raise Refused([*flow.obstacles] or [flow.obstacle(what, "")], self.is_in_reset) from None
+        self.engine.store()
+        return result
+
+    def _check_writes(self) -> None:
+        flow, fields = self.flow, set(self.engine.buffers.values())
+        written = {(store.path, key): store for store, key, _ in flow.journal if store.path and store not in fields}
+        for (path, key), store in written.items():
+            if path[0] is not None and (path, key) not in self._inputs:
+                flow.where = flow.written_at[store, key]
+                flow.refuse(f"it changes {describe_place((path, key), store)}", "Keep it on the env.", may_act=True)
+        if new := [place for place in written if place not in self.places and place[0][0] is None]:
+            self.places |= dict.fromkeys(new)
+            for path, key in list(self.places):
+                if any(flow.heap.places.get(path[:end]) in self.places for end in range(2, len(path) + 1)):
+                    del self.places[path, key]
+            if any(place in self.places for place in new):
+                raise _MoreState
+
+    def _begin(self, state: dict[Slot, Value] | None = None) -> list[Scalar]:
+        flow = self.flow
+        flow.begin()
+        self.engine.load()
+        record = Record("state", self.layout.types() if state is None else [])
+        loads = [
+            flow.graph.source("load", float if kind is float else int, column)
+            for kind, column in zip(record.types, record.columns, strict=True)
+        ]
+        cells = [cast(load, kind) for load, kind in zip(loads, record.types, strict=True)]
+        for (store, key), value in (self.layout.build(cells) if state is None else state).items():
+            if getattr(store, "is_copy", False):
+                raise NeedsAliases
+            flow.put(store, key, value)
+        self.engine.note_state()
+        return cells
+
+    def _trace(self, function: Callable[..., Any], state: dict[Slot, Value] | None = None) -> Pass | None:
+        """None if it has widened the forms."""
+        flow, before = self.flow, self._begin(state)
+        result = self._call(function)
+        self._check_writes()
+        after = {slot: slot[0].get(slot[1]) for slot in self.slots.values()}
+        widened = self.layout.include(after)
+        if self.is_in_reset:
+            kept = [place for place, slot in self.slots.items() if slot in flow.consulted or slot not in flow.overwritten]
+            widened |= self._survive(kept)
+        if widened or state is not None:
+            return None
+        results, extras = self._split(result)
+        layout = Layout[Hashable](flow, older_than=None)
+        layout.include(extras)
+        return Pass(
+            flow.graph,
+            before,
+            self.layout.flatten(after),
+            results,
+            layout,
+            layout.flatten(extras),
+            extras,
+            list(flow.obstacles),
+        )
+
+    def _split(self, result: Value) -> tuple[dict[str, np.ndarray], dict[Hashable, Value]]:
+        flow = self.flow
+        if type(result) is not tuple:
+            raise Refused([*flow.obstacles] or [result.cause], self.is_in_reset)
+        results = {}
+        for name in result[0].slots:
+            array = flow.attempt(lambda name=name: as_array(flow, flow.read(result[0], name), float))  # type: ignore[misc]
+            array = flow.attempt(lambda array=array: flow.read_only(array))  # type: ignore[misc]
+            if not hasattr(array, "cells"):
+                causes = [each.cause for _, each in getattr(array, "alternatives", [(True, array)]) if type(each) is Unknown]
+                raise Refused([*flow.obstacles] or causes or [flow.obstacle(f"its {name} varies in shape")], self.is_in_reset)
+            results[name] = array.cells()
+        return results | {"fault": np.array(flow.fault, object)}, {key: flow.read(result[1], key) for key in result[1].slots}
+
+    def run(self) -> tuple[Pass | None, Pass]:
+        """The passes of `reset` and of `step` that widened nothing."""
+        reset, step = self.entry.reset, self.entry.step
+        if reset is None:
+            self._survive(self.places)
+        else:
+            if not self.places.keys() - self._inputs:  # find what both write in one go
+                self._begin({})
+                self._call(reset)
+                with contextlib.suppress(Refused):
+                    self._call(step)
+                self._check_writes()
+            self._trace(reset, read_places(self.flow, self._roots[0], self.slots))
+        for _ in range(_MAX_PASSES):
+            if (stepped := self._trace(step)) is not None and (reset is None or (was_reset := self._trace(reset)) is not None):
+                return (None if reset is None else was_reset), stepped
+        raise Refused([self.flow.obstacle("its state keeps changing in form", "Keep lengths and shapes fixed.")])
+
+
+def describe_place(place: Place, store: Store) -> str:
+    return describe(
+        place[0] if place[1] == CONTENT and not hasattr(store, "fetch") else (*place[0], step_into(store.real, place[1]))
+    )
+
+
+def settle[T](
+    root: object, entry: Entry, inputs: Collection[Place], others: Sequence[object], finish: Callable[[Passes], T]
+) -> T:
+    """`finish` the first try that has all the state, exact enough aliases and long enough lists."""
+    places, exact_aliases, keeps = dict.fromkeys(inputs), False, list(_KEEPS)
+    while True:
+        passes = Passes(root, entry, places, inputs, others)
+        flow = passes.flow
+        flow.exact_aliases, flow.keep = exact_aliases, keeps[0]
+        try:
+            return finish(passes)
+        except _MoreState:
+            continue
+        except NeedsAliases:
+            if not exact_aliases:
+                exact_aliases = True
+                continue
+            obstacle = flow.obstacle("it writes through a view that a simulated index chose", "Index the array itself.")
+        except Refused:
+            if flow.has_forgotten and keeps.pop(0) is not None and keeps:
+                continue
+            raise
+        except TooLarge, RecursionError:
+            if __import__("os").environ.get("TRACE_DEBUG"):
+                raise RuntimeError
+            obstacle = flow.obstacle("it is too large to compile", "Use smaller arrays or fewer branches.")
+        except Untraceable as error:
+            if __import__("os").environ.get("TRACE_DEBUG"):
+                raise
+            obstacle = flow.obstacle(*error.args)
+        except Exception as error:  # user code can be anything, and a slower back end is always right
+            obstacle = flow.obstacle(f"the tracer can't follow it ({type(error).__name__}: {error})")
+            if __import__("os").environ.get("TRACE_DEBUG"):
+                raise
+        raise Refused([*flow.obstacles, obstacle], passes.is_in_reset)
