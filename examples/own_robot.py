@@ -7,11 +7,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
-from sb3_pes import PES, BatchedTask, evaluate_deployment, register_task
+from sb3_pes import PES, evaluate_deployment
 
 
 class Crane(MujocoEnv):
-    """An ordinary Gymnasium env. It trains as it is, one step at a time."""
+    """An ordinary Gymnasium env. Its own `step` and `reset_model` are compiled."""
 
     def __init__(self, effort_cost: float = 0.1, xml_file: str = str(Path(__file__).resolve().with_name("crane.xml"))) -> None:
         super().__init__(xml_file, frame_skip=4, observation_space=gym.spaces.Box(-np.inf, np.inf, (8,), np.float64))
@@ -25,23 +25,6 @@ class Crane(MujocoEnv):
         self.do_simulation(action, self.frame_skip)
         reward = -np.sum(self.data.site_xpos[0, :2] ** 2) - self.effort_cost * np.sum(action**2)
         return self.state_vector(), float(reward), bool(np.abs(self.data.qpos[2:]).max() > 3), False, {}
-
-
-@register_task(Crane)
-class CraneTask(BatchedTask):
-    """The same task over a batch axis, which makes it fast. It is checked against `Crane` before training."""
-
-    def observe(self, data: Any) -> np.ndarray:
-        return np.concatenate([data.qpos, data.qvel], axis=1)
-
-    def reward(self, before: Any, after: Any, action: np.ndarray) -> np.ndarray:
-        return -np.sum(after.site_xpos[:, 0, :2] ** 2, axis=1) - self.env.effort_cost * np.sum(action**2, axis=1)
-
-    def terminated(self, data: Any) -> np.ndarray:
-        return (np.abs(data.qpos[:, 2:]) > 3).any(axis=1)
-
-    def reset(self, rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
-        return rng.uniform(-1, 1, (n, 4)) * [1, 1, 0.3, 0.3], np.zeros((n, 4))
 
 
 gym.register("Crane-v0", Crane, max_episode_steps=100)

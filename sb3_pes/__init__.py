@@ -3,6 +3,7 @@
 from sb3_pes.algorithms.classes import GPOMDP, PES, PGPE, SLPG
 from sb3_pes.deploy.callback import DeploymentCallback
 from sb3_pes.deploy.evaluation import DeploymentReport, evaluate_deployment
+from sb3_pes.deploy.explanation import explain_backend
 from sb3_pes.deploy.exporting import export
 from sb3_pes.errors import BackendError, DivergenceError, LimitError
 from sb3_pes.policy.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
@@ -28,6 +29,7 @@ __all__ = [
     "MlpPolicy",
     "SigmaScheduleCallback",
     "evaluate_deployment",
+    "explain_backend",
     "export",
     "make_batched_env",
     "register_task",

@@ -1,16 +1,20 @@
 """`sb3-pes`: the commands that the zoo lacks."""
 
 import argparse
+import importlib
 import json
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
 import yaml
+from rl_zoo3.utils import StoreDict
 
 from sb3_pes import checks
 from sb3_pes.deploy.evaluation import evaluate_deployment
+from sb3_pes.deploy.explanation import explain_backend
 from sb3_pes.deploy.exporting import PRECISIONS, export
 from sb3_pes.errors import LimitError
 from sb3_pes.study import paper
@@ -63,6 +67,13 @@ def _reproduce(args: argparse.Namespace) -> int:
     return status
 
 
+def _check(args: argparse.Namespace) -> int:
+    for package in args.gym_packages:
+        importlib.import_module(package)
+    print(explain_backend(gym.make(args.env, **(args.env_kwargs or {}))))
+    return 0
+
+
 def _evaluate(args: argparse.Namespace) -> int:
     report = evaluate_deployment(*open_run(args.run, args.best), args.episodes, args.seed)
     print(json.dumps(report.to_dict(), indent=1) if args.json else report)
@@ -78,6 +89,12 @@ def _export(args: argparse.Namespace) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="sb3-pes", description="Studies and deployment. Train with python -m rl_zoo3.train.")
     commands = parser.add_subparsers(required=True, metavar="command")
+
+    check = commands.add_parser("check", help="name an env's back end, and all that keeps it off a faster one")
+    check.add_argument("env", help="an env id, or module:id for one that a module registers")
+    check.add_argument("--gym-packages", nargs="+", default=[], help="modules that register the env")
+    check.add_argument("--env-kwargs", nargs="+", action=StoreDict, help="the env's arguments, as name:value")
+    check.set_defaults(handler=_check)
 
     study = commands.add_parser("study", help="run a grid of configurations and seeds; write tables and figures")
     study.add_argument("file", nargs="?", type=Path, help="a study file (YAML); or give --algo and --env")
@@ -121,7 +138,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.path.append("")  # as under `python -m rl_zoo3.train`, a user's envs may live in the current folder
     try:
         return args.handler(args)
-    except (ValueError, OSError, ImportError, LimitError, yaml.YAMLError) as error:
+    except (ValueError, OSError, ImportError, LimitError, yaml.YAMLError, gym.error.Error) as error:
         print(f"sb3-pes: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -32,7 +32,7 @@ FURTHER_ARGUMENTS = {"binomial": ", ptr %scratch", "bounded_uint64": ", i64 0, i
 
 # The three functions of NumPy's `bitgen_t`.
 PCG64 = """
-define internal i64 @next_uint64(ptr %stream) nounwind {
+define internal i64 @next_uint64(ptr %stream) alwaysinline nounwind {
 %old = load i128, ptr %stream, align 8
 %increment.at = getelementptr i64, ptr %stream, i64 2
 %increment = load i128, ptr %increment.at, align 8

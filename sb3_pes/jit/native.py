@@ -41,10 +41,11 @@ def _compile(source: str) -> bytes:
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    # The graph is simplified already, and LLVM's own simplifier can take minutes on long chains of logic.
+    passes = llvm.create_new_module_pass_manager()
+    for name in ("always_inliner", "simplify_cfg", "sinking"):
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
     return machine.emit_object(module)
 
 

@@ -77,7 +77,8 @@ class Routine:
         """The arrays that it reads ("load") or writes before its end ("store")."""
         return {node.detail[0] for node in self._needed if node.op == op}
 
-    def __len__(self) -> int:
+    @property
+    def size(self) -> int:
         return len(self._needed)
 
     def stages(self, serve: Callable[[Any, bool], Stage]) -> list[Stage]:

@@ -59,6 +59,12 @@ def _select_twice(holds: Scalar, a: Scalar, b: Scalar) -> Scalar | None:
     return None
 
 
+def _truth_of_number(a: Scalar, b: Scalar) -> Scalar | None:
+    """float(c) == 0 → not c"""
+    is_truth = (_made_by(a, "to_float") or _made_by(a, "to_int")) and a.operands[0].type is bool
+    return apply("not", a.operands[0]) if is_truth and _is(b, 0) else None
+
+
 def _whole_power(a: Scalar, b: Scalar) -> Scalar | None:
     if type(b) is Node or b not in range(-8, 9):
         return None
@@ -89,7 +95,7 @@ RULES |= {
     "power": [_whole_power, lambda a, b: apply("sqrt", a) if _is(b, 0.5) else None],
     "less": [lambda a, b: False if _is(a, math.inf) or _is(b, -math.inf) else None, partial(_into_selection, "less")],
     "less_equal": [partial(_into_selection, "less_equal")],
-    "equal": [partial(_into_selection, "equal")],
+    "equal": [partial(_into_selection, "equal"), _truth_of_number],
     "and": [_either_way(lambda a, b: a if b is True or a is b else False if b is False else None)],
     "or": [_either_way(lambda a, b: a if b is False or a is b else True if b is True else None)],
     "xor": [_either_way(lambda a, b: a if b is False else apply("not", a) if b is True else None)],

@@ -69,4 +69,4 @@ class Auditor:
                 audit.check_step(row, env_indices[row], before)
             queues = {row: queue for row, queue in queues.items() if queue}
         for row in list(chosen)[-2:] if simulation.resets_itself else ():
-            audit.check_reset(row, env_indices[row], simulation.before_reset["streams"][row], start)
+            audit.check_reset(row, env_indices[row], simulation.before_reset["streams"], start)

@@ -13,6 +13,7 @@ from sb3_pes.errors import DivergenceError, LimitError
 from sb3_pes.policy.controller import Controller
 from sb3_pes.policy.statistics import Moments
 from sb3_pes.sim.choice import BACKENDS
+from sb3_pes.trace.heap import Place
 
 # The estimators hold about this many copies of a batch at once.
 _WORKING_COPIES = 4
@@ -80,7 +81,7 @@ class Batch:
     final_infos: Sequence[Info]
     successes: np.ndarray  # NaN where the env doesn't say
     records: list[Records] = field(default_factory=list)  # for the env's recorders, if they missed the episodes
-    count_into_envs: Callable[[], None] = lambda: None
+    counts: dict[Place, np.ndarray] = field(default_factory=dict)  # likewise for the env's own counters
     were_stepped: bool = False  # whether the episodes were played on real envs
     end_times: np.ndarray = field(default_factory=lambda: np.zeros(0))
 

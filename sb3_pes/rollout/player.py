@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import functools
 import operator
 import time
 
+import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 from sb3_pes.envs.normalization import coefficients
 from sb3_pes.envs.stack import EnvStack, Records, write_records
@@ -19,10 +21,22 @@ from sb3_pes.rollout.remote import RemoteEpisodes
 from sb3_pes.rollout.simulated import SimulatedEpisodes
 from sb3_pes.rollout.stepped import play_stepped
 from sb3_pes.sim.choice import Backend
+from sb3_pes.sim.mirror import Mirror
 from sb3_pes.sim.simulation import Edited
 from sb3_pes.sim.vec_env import BatchedVecEnv
+from sb3_pes.trace.heap import Place
+from sb3_pes.trace.transfer import add_to
 
 _own_settings = operator.attrgetter(*(field.name for field in dataclasses.fields(RolloutSettings)))
+
+
+def _catch_up(
+    records: list[Records], counts: dict[Place, np.ndarray], end_times: np.ndarray, chosen: np.ndarray, env: gym.Env
+) -> None:
+    """Enter the `chosen` episodes in an env that wasn't stepped."""
+    write_records(env, records, end_times, chosen)
+    for place, changes in counts.items():
+        add_to(env, place, changes[chosen].sum().item())
 
 
 class Player:
@@ -38,7 +52,8 @@ class Player:
             raise BackendError(f"ray_workers={settings.ray_workers} needs Gymnasium envs to send, not a {type(core).__name__}")
         self._remote = RemoteEpisodes(self.stack.envs, settings.ray_workers) if settings.ray_workers else None
         requested = "env" if self._remote else requested
-        self.backend = Backend(self.stack.envs, settings.n_episodes, requested, compile_contacts, core)
+        self._mirror = Mirror(core) if type(core) is SubprocVecEnv and requested != "env" else None
+        self.backend = Backend(self.stack.envs, settings.n_episodes, requested, compile_contacts, core, mirror=self._mirror)
         self._kernels: dict[tuple, SimulatedEpisodes] = {}
 
     def serves(self, venv: VecEnv, settings: RolloutSettings) -> bool:
@@ -88,12 +103,19 @@ class Player:
 
     def record(self, plan: Plan, batch: Batch) -> None:
         """Bring the monitors and the env's statistics up to date with a batch that training has used."""
-        envs, records = self.stack.envs, batch.records
+        envs, records = self.backend.envs, batch.records
         if self._remote is not None:
             records = [Records(batch.returns, batch.lengths, {})] * len(recorders_of(envs[0]))
-        for index, env in enumerate(envs if records else ()):
-            write_records(env, records, batch.end_times, plan.env_indices(len(envs)) == index)
-        batch.count_into_envs()
+        if records or batch.counts:
+            catch_up, indices = (
+                functools.partial(_catch_up, records, batch.counts, batch.end_times),
+                plan.env_indices(len(envs)),
+            )
+            updates = [functools.partial(catch_up, indices == index) for index in range(len(envs))]
+            if self._mirror is not None:
+                self._mirror.call(updates)
+            for update, env in zip(updates, self.stack.envs, strict=False):
+                update(env)
         self.stack.record(batch.returns, batch.lengths, batch.end_times)
         self.stack.bypassed.add(*batch.observations)
         self.stack.inner.commit()

@@ -1,42 +1,15 @@
 """Episodes on Ray workers. Each is played alone from its seed, so the result doesn't depend on who plays it."""
 
 import functools
-import io
 import pickle
 
-import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.mujoco import MujocoEnv
-from stable_baselines3.common.monitor import Monitor
 
-from sb3_pes.physics.model import plain_state
+from sb3_pes.envs.pickling import pickled
 from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings
 from sb3_pes.rollout.cluster import connect
 from sb3_pes.rollout.pools import GymPool
 from sb3_pes.rollout.stepped import Episode, Round, collect, new_episodes
-
-
-def _restore(env: MujocoEnv, state: dict[str, object]) -> None:
-    vars(env).update(state)
-
-
-def _same[T](value: T) -> T:
-    return value
-
-
-class _EnvPickler(cloudpickle.Pickler):
-    def reducer_override(self, value: object) -> object:
-        if isinstance(value, Monitor):  # it holds a file, and the driver keeps the records
-            return _same, (value.env,)
-        if isinstance(value, MujocoEnv):
-            return object.__new__, (type(value),), plain_state(value), None, None, _restore
-        return super().reducer_override(value)
-
-
-def _pickled(env: gym.Env) -> bytes:
-    _EnvPickler(buffer := io.BytesIO()).dump(env)
-    return buffer.getvalue()
-
 
 _worker_env = functools.lru_cache(maxsize=32)(pickle.loads)
 
@@ -57,7 +30,7 @@ class RemoteEpisodes:
         self._shipped: list[bytes] = []
 
     def play(self, plan: Plan, limits: RolloutSettings) -> Batch:
-        if (envs := [_pickled(env) for env in self._envs]) != self._shipped:
+        if (envs := [pickled(env) for env in self._envs]) != self._shipped:
             self._shipped, self._reference = envs, self._ray.put(envs)
         episodes = new_episodes(plan)
         shares = [episodes[worker :: self._n_workers] for worker in range(min(self._n_workers, len(episodes)))]

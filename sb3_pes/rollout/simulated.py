@@ -137,7 +137,7 @@ class SimulatedEpisodes:
             LazyList(simulation.infos()),
             simulation.arrays["success"].copy(),
             simulation.records(),
-            simulation.count_into_envs(start, env_indices),
+            simulation.counts(start),
         )
         if self._auditor is not None:
             self._auditor.review(plan.rng, totals, start, env_indices)

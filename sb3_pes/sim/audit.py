@@ -43,8 +43,8 @@ class Audit:
         self._twins: dict[int, gym.Env] = {}
         self._sizes: dict[str, np.ndarray] = {}
         physics, calls = simulation.physics, [call.detail for call in self._program.step.calls]
-        self.step_cost = 4 + 0.06 * len(self._program.step) + sum(physics.nanoseconds(call) for call in calls if physics)
-        self.replay_cost = 3e5 + 400 * len(self._program.step) + sum(3e4 * max(call.count, 0) for call in calls)
+        self.step_cost = 4 + 0.06 * self._program.step.size + sum(physics.nanoseconds(call) for call in calls if physics)
+        self.replay_cost = 3e5 + 400 * self._program.step.size + sum(3e4 * max(call.count, 0) for call in calls)
         self._floor = ABSOLUTE_TOLERANCE if physics is None else _ABSOLUTE_TOLERANCE_WITH_PHYSICS
         self.budget = 0.0  # in nanoseconds
 
@@ -68,10 +68,11 @@ class Audit:
             if not (np.isnan(ours[index]) and np.isnan(theirs[index])):
                 raise AuditError(f"its {label(index)} was {ours[index]:.8g} where the env's is {theirs[index]:.8g}")
 
-    def _replay(self, row: int, twin: gym.Env, streams: np.ndarray, run: Callable[[], entry.Results], after: Snapshot) -> None:
+    def _replay(self, row: int, twin: gym.Env, before: Snapshot, run: Callable[[], entry.Results], after: Snapshot) -> None:
         simulation, program = self._simulation, self._program
         self.budget -= self.replay_cost
-        with entry.with_stand_ins(twin), program.streams.replaying(twin, streams), without_mujoco_warnings():
+        with entry.with_stand_ins(twin), program.streams.replaying(twin, before["streams"][row]), without_mujoco_warnings():
+            simulation.store(row, twin, before)
             try:
                 with warnings.catch_warnings(action="ignore"):
                     results = run()[0]
@@ -101,13 +102,12 @@ class Audit:
     def check_step(self, row: int, env_index: int, before: Snapshot) -> None:
         """The row has taken one step since `before`."""
         simulation, twin = self._simulation, self._twin(env_index)
-        simulation.store(row, twin, before)
         with np.errstate(all="ignore"):
             inputs = simulation.arrays["input"][row].copy()
-            self._replay(row, twin, before["streams"][row], lambda: entry.step(twin, inputs), simulation.arrays)
+            self._replay(row, twin, before, lambda: entry.step(twin, inputs), simulation.arrays)
 
     def check_reset(self, row: int, env_index: int, streams: np.ndarray, after: Snapshot) -> None:
         """The row was reset with these `streams`. The twin does the same from the row's present state."""
-        self._simulation.store(row, twin := self._twin(env_index))
+        twin, before = self._twin(env_index), self._simulation.arrays | {"streams": streams}
         with np.errstate(all="ignore"):
-            self._replay(row, twin, streams, lambda: entry.reset(twin), after)
+            self._replay(row, twin, before, lambda: entry.reset(twin), after)

@@ -64,7 +64,12 @@ class Blueprint:
     """
 
     def __init__(
-        self, envs: Sequence[gym.Env], inputs: Collection[Place], edited_fields: Collection[str], in_full: bool
+        self,
+        envs: Sequence[gym.Env],
+        inputs: Collection[Place],
+        edited_fields: Collection[str],
+        in_full: bool,
+        may_reset_for_real: bool = True,
     ) -> None:
         self.envs, self.inputs, self._in_full = envs, dict.fromkeys(inputs), in_full
         self.reset_obstacles: list[Obstacle] = []
@@ -73,7 +78,7 @@ class Blueprint:
         try:
             self.program = self._cover(roots, entry.reset)
         except Refused as refusal:
-            if not refusal.in_reset or any(obstacle.may_act for obstacle in refusal.obstacles):
+            if not (refusal.in_reset and may_reset_for_real) or any(obstacle.may_act for obstacle in refusal.obstacles):
                 raise
             self.reset_obstacles = refusal.obstacles
             roots = [reset_twin(envs[seed % len(envs)], seed) for seed in range(max(len(envs), _SAMPLE_RESETS))]
@@ -111,7 +116,7 @@ class Blueprint:
         """A real reset never sees the compiled steps, so its outcome must not depend on what they write."""
         program, untouched, disturbed = self.program, reset_twin(env, 0), reset_twin(env, 0)
         before = [state_of(generator) for generator in program.streams.generators(untouched)]
-        program.write(disturbed, program.disturbed(program.read(disturbed)))
+        program.disturb(disturbed)
         datas = [follow(program.engine.data.path, each) for each in (untouched, disturbed) if program.engine.data]
         for data in datas[1:]:
             data.qpos, data.qvel, data.act = data.qpos + 0.1, data.qvel + 1, data.act + 1

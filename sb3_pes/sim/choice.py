@@ -14,6 +14,7 @@ from sb3_pes.sim.audit import Audit
 from sb3_pes.sim.blueprint import Blueprint, Models, has_mujoco_callback
 from sb3_pes.sim.compiled import CompiledPhysics
 from sb3_pes.sim.engine import EnginePhysics
+from sb3_pes.sim.mirror import Mirror
 from sb3_pes.sim.physics import Physics
 from sb3_pes.sim.self_check import SelfCheckError, self_check
 from sb3_pes.sim.simulation import Edited, Simulation
@@ -35,6 +36,7 @@ class Backend:
     """The best back end allowed for `n` copies of `envs`, chosen again when they are edited.
 
     :param holder: the VecEnv that the envs are in
+    :param mirror: the source of the envs, if they are in other processes
     :param in_full: whether all of the envs' state and `info` is needed, and not only what training uses
     """
 
@@ -46,9 +48,12 @@ class Backend:
         compile_contacts: bool,
         holder: object = None,
         in_full: bool = False,
+        mirror: Mirror | None = None,
     ) -> None:
         self.envs, self._n, self._requested, self._compile_contacts = envs, n, requested, compile_contacts
-        self._holder, self._in_full = holder, in_full
+        self._holder, self._in_full, self._mirror = holder, in_full, mirror
+        if mirror is not None:
+            self.envs = mirror.envs
         self._inputs: dict[Place, None] = {}
         self._edited_fields: set[str] = set()
         self._model_edits = self._edits_in_a_row = 0
@@ -69,6 +74,8 @@ class Backend:
         return [(wrappers_of(env), env.unwrapped) for env in self.envs]
 
     def _trace(self) -> Blueprint | TaskBlueprint:
+        if self._mirror is not None:
+            self._mirror.refresh()
         if not self.envs:
             raise BackendError(f"it can't see through {type(self._holder).__name__}")
         if getattr(self._holder, "render_mode", None) == "human":
@@ -90,6 +97,8 @@ class Backend:
                 raise
             return TaskBlueprint(self.envs, sorted(fields))
         except Exception as error:  # copying or resetting a user's env can fail in any way
+            if __import__("os").environ.get("TRACE_DEBUG"):
+                raise
             raise BackendError(f"a copy of the env fails with {type(error).__name__}: {error}") from error
         check_infos(blueprint, self._in_full)
         return blueprint
@@ -151,15 +160,17 @@ class Backend:
             self._failed["compiled"] = "forces are applied to its MjData"
         self._choose()
 
-    def refresh(self, envs: Sequence[gym.Env] | None = None) -> bool:
-        """Choose again if the envs, or those given, have been edited, and say whether they were."""
+    def refresh(self) -> bool:
+        """Choose again if the envs have been edited, and say whether they were."""
         try:
-            if self._chosen_for is None or (envs is None and self._layout() != self._chosen_for):
+            if self._mirror is not None and self.simulation is not None and self._mirror.refresh():
+                self._chosen_for = self._layout()
+            if self._chosen_for is None or self._layout() != self._chosen_for:
                 raise Edited
-            if self.simulation is not None and (self.simulation.resets_itself or self.audit is None or envs):
-                self.simulation.check_current(envs or self.envs)
-        except Edited as edit:
-            self.follow(edit)
+            if self.simulation is not None and (self.simulation.resets_itself or self.audit is None):
+                self.simulation.check_current(self.envs)
+        except (Edited, Refused) as edit:
+            self.follow(edit if isinstance(edit, Edited) else Edited())
             return True
         return False
 

@@ -50,9 +50,7 @@ class CompiledPhysics(Physics):
         state = {name: np.asarray(rows[f"data.{name}"])[0] for name in _STATE}
         changes = {f"data.{name}": value for name, value in getattr(self, f"_{call.kind}")(call, rows.graph, state).items()}
         if call.kind == "step":
-            numbers = np.concatenate(
-                [changes[f"data.{name}"] for name in ("qpos", "qvel", "qacc_warmstart")] + [state["ctrl"]]
-            )
+            numbers = np.concatenate([changes[f"data.{name}"] for name in ("qpos", "qvel", "qacc_warmstart")])
             changes["stable"] = rows["stable"] * (np.abs(numbers.view(type(rows["stable"]))) < mujoco.mjMAXVAL).all()
         elif call.kind == "reset":
             changes["stable"] = 1.0

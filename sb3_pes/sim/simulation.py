@@ -13,6 +13,7 @@ from sb3_pes.envs.stack import Records
 from sb3_pes.errors import BackendError, DivergenceError
 from sb3_pes.jit.pipeline import Pipeline, Stage
 from sb3_pes.sim.physics import Physics
+from sb3_pes.trace.heap import Place
 
 type Info = dict[str, Any]
 type Snapshot = dict[str, np.ndarray]
@@ -71,9 +72,9 @@ class Simulation(ABC):
         """What each of the env's recorders, from the outermost on, would have noted of the rows' episodes."""
         return [Records(*self.arrays["records"][:, index].T.copy(), {}) for index in range(self.arrays["records"].shape[1])]
 
-    def count_into_envs(self, start: Snapshot, env_indices: np.ndarray) -> Callable[[], None]:
-        """A function that adds to the envs' own counters what the rows have counted since `start`."""
-        return lambda: None
+    def counts(self, start: Snapshot) -> dict[Place, np.ndarray]:
+        """What each row has added, since `start`, to each of the env's counters that outlive episodes."""
+        return {}
 
     @functools.cached_property
     def _step(self) -> Pipeline:

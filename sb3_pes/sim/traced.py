@@ -18,6 +18,7 @@ from sb3_pes.sim.blueprint import Blueprint, has_mujoco_callback
 from sb3_pes.sim.physics import Physics
 from sb3_pes.sim.simulation import AuditError, Edited, Info, Simulation, Snapshot
 from sb3_pes.trace.forms import Mismatch
+from sb3_pes.trace.heap import Place
 
 # With more calls than this in a step, the physics is compiled once and called, instead of being copied into each.
 _MAX_INLINED_CALLS = 2
@@ -111,18 +112,10 @@ class TracedSimulation(Simulation):
             records[index].keywords[name] = self.program.extras.column(self.arrays, (index, name))
         return records
 
-    def count_into_envs(self, start: Snapshot, env_indices: np.ndarray) -> Callable[[], None]:
+    def counts(self, start: Snapshot) -> dict[Place, np.ndarray]:
         program, first = self.program, start | self.before_reset
-        changes = {
-            index: self.arrays[name][:, column] - first[name][:, column] for index, (name, column) in program.counter_columns()
-        }
-
-        def count() -> None:
-            for index, change in changes.items():
-                for env_index, env in enumerate(self.envs):
-                    program.add_to_counter(env, index, change[env_indices == env_index].sum().item())
-
-        return count
+        columns = {program.counter_place(index): program.state.columns[index] for index in program.counters}
+        return {place: self.arrays[name][:, column] - first[name][:, column] for place, (name, column) in columns.items()}
 
 
 def check_infos(blueprint: Blueprint, needs_all: bool) -> None:

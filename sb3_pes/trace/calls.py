@@ -56,7 +56,7 @@ class Tracer(Flow):
             return self._instantiate(function, args, kwargs)
         if isinstance(function, type) and issubclass(function, BaseException):
             return function.__new__(function)
-        if package_of(function) == "sb3_pes" and function not in TABLE:
+        if not is_atom(function) and function not in TABLE:
             return self._call_object(self.heap.shared(function), args, kwargs)
         return self._call_library(function, args, kwargs)
 

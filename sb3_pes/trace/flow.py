@@ -10,13 +10,14 @@ from sb3_pes.jit.graph import Graph, Node, Scalar, Untraceable, cast, identity
 from sb3_pes.jit.rules import options
 from sb3_pes.jit.scalars import both, either, equal, negate, where
 from sb3_pes.trace.heap import Heap
-from sb3_pes.trace.logic import FALSE, TRUE, Logic
+from sb3_pes.trace.logic import FALSE, TRUE, Logic, TooLarge
 from sb3_pes.trace.paths import MISSING
 from sb3_pes.trace.values import (
     CONTENT,
     Array,
     Buffer,
     Choice,
+    Items,
     Number,
     Obstacle,
     Run,
@@ -35,8 +36,8 @@ from sb3_pes.trace.values import (
 
 type Arm = tuple[Scalar, Callable[[], Value]]
 
-_MAX_NODES = 300_000
-_MAX_STATEMENTS = 100_000
+# Nodes made, cells read and operations attempted, over all passes. It is a few seconds' worth.
+_MAX_WORK = 600_000
 _MAX_ALTERNATIVES = 300
 REWRITE = "Write it with arithmetic, NumPy or `math`, or move it to `__init__`."
 
@@ -61,10 +62,6 @@ class NotKnown(BaseException):
 
 class NeedsAliases(BaseException):
     """Code writes to an array that was copied where it might have been shared."""
-
-
-class TooLarge(BaseException):
-    """The trace has outgrown what would compile in reasonable time."""
 
 
 class Escape(NamedTuple):
@@ -97,16 +94,17 @@ class Flow:
         self.exact_aliases = False  # whether arrays that are sometimes shared are followed as such, or copied
         self.keep, self.has_forgotten = 0, False  # how far a list may grow before its start is forgotten
         self.journal: list[tuple[Store, Hashable, Value]] = []
+        self.graph, self.work, self.is_tracing = Graph(), 0.0, True
         self.begin()
 
     def begin(self) -> None:
         """Undo every write, and start a new graph."""
         self.undo(0)
+        self.work += self.graph.size
         self.graph, self.logic, self.mask = Graph(), Logic(), True
         self.status = Store(None, {"fault": False})
         self.escapes: list[Escape] = []
         self.obstacles: dict[Obstacle, None] = {}
-        self.n_statements = 0
         self.handlers: list[Any] = []  # what the enclosing `try`s catch
         self.sound = TRUE  # leaves out rows that have certainly raised
         self.last_error: tuple[BaseException, tuple[str, int]] | None = None
@@ -222,10 +220,14 @@ class Flow:
     def poison(self, value: Unknown, kind: type) -> Node:
         return self.graph.effect("unknown", kind, (), value)
 
+    def spend(self, work: float) -> None:
+        self.work += work * self.is_tracing
+        if self.is_tracing and self.work + self.graph.size > _MAX_WORK:
+            raise TooLarge
+
     def attempt(self, operation: Callable[[], Value]) -> Value:
         """One operation, which must resolve its operands before it writes anything."""
-        if self.graph.size > _MAX_NODES or self.n_statements > _MAX_STATEMENTS:
-            raise TooLarge
+        self.spend(1)
         try:
             return operation()
         except Undecided as undecided:
@@ -243,6 +245,7 @@ class Flow:
     def _possible(self, alternatives: Iterable[tuple[Scalar, Value]]) -> Iterator[tuple[Scalar, Value]]:
         logic, rest = self.logic, self._running()
         for condition, value in alternatives:
+            self.spend(1)
             if logic.both(rest, logic.of(condition)) != FALSE:
                 yield condition, value
                 rest = logic.without(rest, logic.of(condition))
@@ -300,7 +303,7 @@ class Flow:
         return value
 
     def read_only(self, value: Value) -> Value:
-        """`resolve` for an operand that is only read, so that arrays of one shape can merge too."""
+        """`resolve` for an operand that is only read, so that arrays and lists of one shape can merge too."""
         value = self.narrow(value)
         if type(value) is Choice:
             conditions, arrays = zip(*value.alternatives, strict=True)
@@ -309,6 +312,13 @@ class Flow:
                 columns = zip(*(each.cells().ravel().tolist() for each in arrays), strict=True)
                 cells = np.fromiter((cast(select(conditions, column), scalar_type(dtype)) for column in columns), object)
                 return new_array(cells.reshape(arrays[0].shape), dtype, self.mask)
+            if all(type(each) is Items and each.cls is arrays[0].cls for each in arrays):
+                runs = [(condition, self.read(each, CONTENT)) for condition, each in value.alternatives]
+                return (
+                    Items(arrays[0].cls, {CONTENT: self.choose(runs)}, self.mask)
+                    if all(type(run) is Run and len(run.items) == len(runs[0][1].items) for _, run in runs)
+                    else self.resolve(value)
+                )
         return self.resolve(value)
 
     def decide(self, value: Value, candidates: Iterable[int] = ()) -> Value:
@@ -365,6 +375,7 @@ class Flow:
         """Write flat `cells`, which the buffer's dtype can hold, in the running rows where each one's condition holds."""
         if buffer.is_copy:
             raise NeedsAliases
+        self.spend(len(positions) / 4 + buffer.get(CONTENT).size / 200)
         mask, content = self.covers(buffer) or self.mask, self.read(buffer, CONTENT).astype(object)
         for position, cell, condition in zip(positions.tolist(), cells.tolist(), conditions, strict=True):
             holds = mask if condition is True else both(mask, condition)

@@ -86,6 +86,7 @@ class Walk:
     def alternatives(self, value: Value) -> Iterator[tuple[Scalar, Value]]:
         """Each with its condition, and with the flow's mask narrowed to it."""
         flow, value = self.flow, self.flow.narrow(value)
+        flow.spend(0.5)
         if isinstance(value, Store) and value in self.met and self.older_than is not None:
             value = flow.narrow(Choice((*((mask, _Link(made)) for mask, made in self.met[value]), (True, _Own(value)))))
         if type(value) is not Choice:
@@ -110,6 +111,8 @@ class Walk:
             return _View, (value.shape, None if self.copies(value) else value.index.tobytes())
         if type(value) is _Link:
             return _Linked, value.target
+        if type(value) is Stream and (value.maker or value.path is None) and self.older_than is not None:
+            return _Variant, Stream
         if self.keeps(value):
             return _Variant, id(value)
         if type(value) is Buffer:
@@ -256,16 +259,18 @@ class _Made(_Tuple):
     """A store that traced code has made."""
 
     dtype: Any = bool
+    has_included = False
 
     def split(self, walk: Walk, value: Value) -> dict[Hashable, Value]:
         walk.met.setdefault(value, []).append((walk.flow.mask, self))
         return dict.fromkeys(self.parts, MISSING) | value.slots
 
     def include(self, walk: Walk, value: Value) -> None:
-        for key in value.slots if self.parts else ():
+        for key in value.slots if self.has_included else ():
             if key not in self.parts:
                 self.parts.setdefault(key, Form()).include(walk, MISSING)
         super().include(walk, value)
+        self.has_included = True
         if type(value) is Buffer:
             walk.widened |= np.result_type(self.dtype, value.cls) != self.dtype
             self.dtype = np.result_type(self.dtype, value.cls)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sb3_pes.jit.graph import Scalar, Untraceable
+from sb3_pes.trace.generators import LegacyNumPy, StandardLibrary
 from sb3_pes.trace.paths import MISSING, ROOT, Path, Shared, Step, follow, item, step_into
 from sb3_pes.trace.values import (
     CONTENT,
@@ -39,6 +40,7 @@ type Place = tuple[Path, Hashable]  # a store, and one of its slots
 LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "casadi", "torch", "jax", "sympy", "sklearn", "control"}
 LIBRARIES |= {"mujoco", "matplotlib", "pygame", "tensorflow", "networkx", "PIL", "cv2"}
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+STAND_INS = (LegacyNumPy, StandardLibrary)
 SEQUENCES = (list, collections.deque)
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 _ATOMS = (
@@ -66,6 +68,8 @@ class NotConstant(Exception):
 
 
 def package_of(value: object) -> str:
+    if isinstance(value, types.FunctionType):
+        return (value.__module__ or "").partition(".")[0]
     owner = getattr(value, "__objclass__", None) or value
     return (getattr(owner, "__module__", None) or type(getattr(value, "__self__", value)).__module__).partition(".")[0]
 
@@ -75,10 +79,8 @@ def is_atom(real: object) -> bool:
     if isinstance(real, _ATOMS) or hasattr(type(real), "__members__"):
         return True
     if isinstance(real, types.BuiltinFunctionType | types.MethodType):
-        return (
-            (isinstance(real.__self__, type | types.ModuleType | types.NoneType)
-            and package_of(real) in LIBRARIES)
-            or (type(real.__self__).__module__.startswith("pybind11") or type(real.__self__).__name__ == "PyCapsule")
+        return (isinstance(real.__self__, type | types.ModuleType | types.NoneType) and package_of(real) in LIBRARIES) or (
+            type(real.__self__).__module__.startswith("pybind11") or type(real.__self__).__name__ == "PyCapsule"
         )
     return callable(real) and hasattr(real, "__name__") and package_of(real) in LIBRARIES
 
@@ -110,6 +112,7 @@ class Heap:
         self.seen: dict[Path, Any] = {}  # each real value, holders first
         self.places: dict[Path, Place | None] = {}  # the slot in which each is kept
         self.known: dict[Hashable, Value] = {}
+        self.made: dict[Any, Any] = {}  # a real generator for each function by which traced code makes one
         self.foreign: Callable[[Any, Path | None], Value | None] = lambda real, path: None
 
     def at(self, path: Path) -> Value:
@@ -170,6 +173,8 @@ class Heap:
             return self.known[id(real)]
 
         cls = type(real)
+        if path is None and isinstance(real, STAND_INS):
+            return Stream(cls)
         kind = (
             Stream if isinstance(real, GENERATORS) else Items if cls in SEQUENCES else Mapping if cls in MAPPINGS else Instance
         )

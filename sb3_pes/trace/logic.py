@@ -1,9 +1,13 @@
 """Which conditions can hold together, by binary decision diagrams. Comparisons are taken to be independent."""
 
-from sb3_pes.jit.graph import Node, Scalar, Untraceable, type_of
+from sb3_pes.jit.graph import Node, Scalar, type_of
 
 FALSE, TRUE = 0, 1
-_MAX_WORK = 1_000_000
+_MAX_WORK = 300_000
+
+
+class TooLarge(BaseException):
+    """The trace has outgrown what would compile in reasonable time."""
 
 
 class Logic:
@@ -31,7 +35,7 @@ class Logic:
             return condition
         if (key := (condition, a, b)) not in self._results:
             if len(self._results) > _MAX_WORK:
-                raise Untraceable("its branches are too many and too entangled")
+                raise TooLarge
             parts = [self._formulas[each] for each in key]
             top = max(part[0] for part in parts)
             sides = (

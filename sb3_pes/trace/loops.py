@@ -8,7 +8,8 @@ from sb3_pes.jit.maths import add, less
 from sb3_pes.jit.scalars import both, either, negate
 from sb3_pes.trace.flow import Dead, Escape, Flow
 from sb3_pes.trace.forms import Layout
-from sb3_pes.trace.values import Store, Value, cell_of, number
+from sb3_pes.trace.paths import MISSING
+from sb3_pes.trace.values import Choice, Store, Value, cell_of, number
 
 type Body = Callable[[Value], None]  # takes the number of passes so far
 
@@ -50,6 +51,11 @@ def _carried_pass(flow: Flow, body: Body, own: Store) -> None:
     flow.mask = entry
 
 
+def _returned(flow: Flow, own: Store) -> Value:
+    value = flow.read(own, "value")
+    return flow.choose([each for each in value.alternatives if each[1] is not MISSING]) if type(value) is Choice else value
+
+
 def roll(flow: Flow, body: Body, count: int, max_nodes: float = float("inf")) -> None:
     """Repeat `body` until every row has left it. The pass is traced until the forms of what it writes are stable."""
     own = Store(None, {"running": True, "count": count, "return": False, "break": False, "finish": False}, flow.mask)
@@ -88,7 +94,7 @@ def roll(flow: Flow, body: Body, count: int, max_nodes: float = float("inf")) ->
         raise CannotRoll
     for kind in ("return", "break"):
         if own.get(kind) is not False:
-            flow.escapes.append(Escape(kind, both(entry, cell_of(own.get(kind))), own.get("value")))
+            flow.escapes.append(Escape(kind, both(entry, cell_of(own.get(kind))), _returned(flow, own)))
     raise Dead
 
 

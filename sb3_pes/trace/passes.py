@@ -11,10 +11,11 @@ from sb3_pes.jit.graph import Graph, Scalar, Untraceable, cast
 from sb3_pes.jit.routine import Record
 from sb3_pes.trace.calls import Tracer
 from sb3_pes.trace.engine import Engine
-from sb3_pes.trace.flow import Dead, NeedsAliases, TooLarge
+from sb3_pes.trace.flow import Dead, NeedsAliases
 from sb3_pes.trace.forms import Layout
 from sb3_pes.trace.heap import Heap, Place
 from sb3_pes.trace.library.protocols import as_array
+from sb3_pes.trace.logic import TooLarge
 from sb3_pes.trace.paths import ROOT, describe, step_into
 from sb3_pes.trace.transfer import read_places
 from sb3_pes.trace.values import CONTENT, Obstacle, Store, Unknown, Value, new_array
@@ -100,6 +101,8 @@ class Passes:
             error, flow.where = flow.last_error or (None, flow.where)
             what = f"it always raises {type(error).__name__}" + f": {error}" * bool(str(error))
             raise Refused([*flow.obstacles] or [flow.obstacle(what, "")], self.is_in_reset) from None
+        if self.is_in_reset and flow.obstacles:
+            raise Refused(flow.obstacles, in_reset=True)
         self.engine.store()
         return result
 
@@ -223,8 +226,6 @@ def settle[T](
                 continue
             raise
         except TooLarge, RecursionError:
-            if __import__("os").environ.get("TRACE_DEBUG"):
-                raise RuntimeError
             obstacle = flow.obstacle("it is too large to compile", "Use smaller arrays or fewer branches.")
         except Untraceable as error:
             if __import__("os").environ.get("TRACE_DEBUG"):

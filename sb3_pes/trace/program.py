@@ -1,5 +1,6 @@
 """What a trace comes to: routines for `reset` and `step`, the state between them, and the constants that they rest on."""
 
+import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -7,12 +8,12 @@ import numpy as np
 
 from sb3_pes.jit.draws import STREAM_SIZE
 from sb3_pes.jit.frame import Column
-from sb3_pes.jit.graph import Node, Scalar, needed_for, walk
+from sb3_pes.jit.graph import Node, Scalar, identity, needed_for, walk
 from sb3_pes.jit.routine import EFFECTS, Record, Routine
 from sb3_pes.trace.extras import Extras
 from sb3_pes.trace.heap import Place
 from sb3_pes.trace.passes import Entry, Pass, Passes, Refused, describe_place, settle
-from sb3_pes.trace.paths import MISSING, assign, describe, follow, step_into
+from sb3_pes.trace.paths import MISSING, describe, follow
 from sb3_pes.trace.transfer import Streams, read_places, write_places
 from sb3_pes.trace.values import CONTENT, Buffer, Items, Obstacle
 from sb3_pes.trace.watch import Watch
@@ -51,12 +52,12 @@ class Program:
         self._reset, self._step = passes.run()
         self._flow, self._layout, self._slots, self.engine = passes.flow, passes.layout, passes.slots, passes.engine
         self.n_inputs, self.guards, self.streams = passes.entry.n_inputs, list(passes.flow.guards), Streams(passes.flow)
+        self._flow.is_tracing = False
         self.state = Record("state", self._layout.types())
         self._owners = [slot for slot, span in self._layout.spans() for _ in span]
         if self._step.obstacles:
-            in_reset = self._reset.obstacles if self._reset else []
-            raise Refused([*self._step.obstacles, *in_reset], bool(in_reset))
-        self._fixed = {
+            raise Refused(self._step.obstacles)
+        self.fixed = {
             index
             for index in range(len(self._owners))
             if all(self._is_unchanged(each, index) for each in (self._step, self._reset))
@@ -76,7 +77,7 @@ class Program:
         self.step = self._routine("step", self._step, dict(zip(self.extras.record.columns, self._extra_cells, strict=True)))
         self.reset = self._reset and self._routine("reset", self._reset, {})
         for routine, limit in ((self.step, _MAX_OPERATIONS), (self.reset, _MAX_RESET_OPERATIONS)):
-            if routine and len(routine) > limit:
+            if routine and routine.size > limit:
                 raise Refused([Obstacle("it is too large to compile", "Use smaller arrays.")], routine is self.reset)
         fields = [(buffer.path, CONTENT) for buffer in self.engine.buffers.values()]
         self.watch = Watch(self._flow.heap, {*self._slots, *fields})
@@ -97,7 +98,7 @@ class Program:
             )
             return all(only_adds(each, load) for each in own) and load not in needed_for(others)
 
-        is_plain = self._reset and index not in self._fixed | self.essential and not self.is_history(self._owners[index])
+        is_plain = self._reset and index not in self.fixed | self.essential and not self.is_history(self._owners[index])
         return bool(is_plain) and all(
             only_adds(each.after[index], each.before[index]) for each in (self._step, self._reset) if each
         )
@@ -132,9 +133,7 @@ class Program:
                 )
         if self._reset is None:
             return live
-        if self._reset.obstacles:
-            raise Refused(self._reset.obstacles, in_reset=True)
-        if outliving := sorted(_used(self._reset, in_reset) - self._fixed):
+        if outliving := sorted(_used(self._reset, in_reset) - self.fixed):
             by_step = [index for index in outliving if not self._is_unchanged(self._step, index)]
             what = "its results depend on {}, which carries over from one episode to the next"
             obstacles = [self._obstacle(index, what, "Set it in `reset`.") for index in by_step or outliving]
@@ -146,7 +145,7 @@ class Program:
             remembers = type(self._reset.after[index]) is Node and index in _used(
                 self._reset, needed_for([self._reset.after[index]])
             )
-            if remembers and index not in self._fixed and self.is_history(slot):
+            if remembers and index not in self.fixed and self.is_history(slot):
                 raise Refused([self._obstacle(index, _HISTORY, "Empty it in `reset`.")])
         return live
 
@@ -205,25 +204,32 @@ class Program:
     def arrays_used(self, op: str) -> set[str]:
         return self.step.arrays_used(op) | (self.reset.arrays_used(op) if self.reset else set())
 
-    def counter_columns(self) -> list[tuple[int, Column]]:
-        return [(index, self.state.columns[index]) for index in self.counters]
+    def counter_place(self, index: int) -> Place:
+        return self._owners[index][0].path, self._owners[index][1]
 
-    def add_to_counter(self, root: object, index: int, change: float) -> None:
-        store, key = self._owners[index]
-        holder = follow(store.path, root)
-        step = step_into(holder, key)
-        assign(holder, step, step.get(holder, key, 0) + change)
+    def disturb(self, root: object) -> None:
+        """Move all that `step` writes far from where it is."""
+        cells = [cell or 0 for cell in self.read(root)]
+        for index, kind in enumerate(self.state.types):
+            if not self._is_unchanged(self._step, index) and not self._is_shape(index):
+                cells[index] = not cells[index] if kind is bool else kind(cells[index] + 1_000_000_007)
+        self.write(root, cells)
+        for path, _ in self._growing():
+            follow(path, root).extend(list(follow(path, root))[-1:] or [None])
 
-    def disturbed(self, cells: list[Scalar | None]) -> list[Scalar]:
-        """The state with all that `step` writes far from where it was."""
-        far = [
-            (not cell) if kind is bool else kind((cell or 0) + 1_000_000_007)
-            for cell, kind in zip(cells, self.state.types, strict=True)
-        ]
-        return [
-            (cell or 0) if self._is_unchanged(self._step, index) or self._is_shape(index) else far[index]
-            for index, cell in enumerate(cells)
-        ]
+    def _growing(self) -> dict[Place, Any]:
+        return {
+            place: slot
+            for place, slot in self._slots.items()
+            if type(slot[0]) is Items and self._layout.forms[slot].is_partial()
+        }
+
+    def digest(self) -> str:
+        """Equal for two programs that compute the same."""
+        nodes = [node for each in (self._reset, self._step) if each for node in walk(each.graph.nodes) if node.op != "unknown"]
+        cells = [cell for each in (self._reset, self._step) if each for cell in (*each.after, *_roots(each))]
+        text = [(node.op, node.detail, *map(identity, node.operands)) for node in nodes], list(map(identity, cells))
+        return hashlib.sha256(repr(text).encode()).hexdigest()
 
     def _is_shape(self, index: int) -> bool:
         return any(
@@ -240,8 +246,8 @@ class Program:
         for index, (a, b) in enumerate(zip(self.read(untouched), self.read(disturbed), strict=True)):
             if a != b and a == a and (index in self.essential or self.is_history(self._owners[index])):
                 raise Refused([self._obstacle(index, what, "Set it in `reset`.")])
-        for (path, key), slot in self._slots.items():
-            if type(slot[0]) is Items and self._layout.forms[slot].is_partial() and len(follow(path, disturbed)):
+        for (path, _), slot in self._growing().items():
+            if len(follow(path, disturbed)) != len(follow(path, untouched)):
                 raise Refused([self._obstacle(self._owners.index(slot), _HISTORY, "Empty it in `reset`.")])
 
 

@@ -51,7 +51,7 @@ class Statements:
 
     def run(self, block: Sequence[ast.stmt]) -> None:
         for node in block:
-            self.flow.n_statements += 1
+            self.flow.spend(1)
             self.value.locate(node)
             if (method := getattr(self, f"_{type(node).__name__}", None)) is None:
                 self.flow.refuse(f"it has the statement `{ast.unparse(node).splitlines()[0]}`", may_act=True)

@@ -1,11 +1,13 @@
 """Moves state between real objects and stand-ins."""
 
 import contextlib
+import operator
 import pickle
 import random
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from sb3_pes.jit.draws import set_stream, stream_of
@@ -14,8 +16,8 @@ from sb3_pes.trace.flow import Flow
 from sb3_pes.trace.forms import Mismatch
 from sb3_pes.trace.heap import Heap, Place, Realizer, address, memory_of
 from sb3_pes.trace.library.randomness import STAND_INS
-from sb3_pes.trace.paths import MISSING, Path, assign, follow, step_into
-from sb3_pes.trace.values import Buffer, Items, Run, Store, Unknown, Value
+from sb3_pes.trace.paths import MISSING, Path, Shared, assign, follow, step_into
+from sb3_pes.trace.values import Buffer, Items, Run, Store, Stream, Unknown, Value
 
 type Slot = tuple[Store, Hashable]
 
@@ -24,7 +26,7 @@ def read_places(flow: Flow, root: object, slots: Mapping[Place, Slot], kept: Any
     """Copies of what `root` holds in these places. The `kept` stores, by default all that the trace has met, stay themselves."""
     heap, values = Heap(None), {}
     for store in (each for each in flow.heap.known.values() if each.cls is not None) if kept is None else kept:
-        if store.path is not None and (real := follow(store.path, root)) is not MISSING:
+        if store.path is not None and not getattr(store, "maker", None) and (real := follow(store.path, root)) is not MISSING:
             memory = memory_of(real) if isinstance(real, np.ndarray) else None
             heap.known[id(real) if memory is None else (address(memory), memory.size, memory.dtype)] = store
 
@@ -62,6 +64,12 @@ def write_places(root: object, values: Mapping[Slot, Value]) -> None:
             assign(holder, step_into(holder, key), real(value))
 
 
+def add_to(root: object, place: Place, change: float) -> None:
+    holder = follow(place[0], root)
+    step = step_into(holder, place[1])
+    assign(holder, step, step.get(holder, place[1], 0) + change)
+
+
 def _is_pcg64(real: object) -> bool:
     return type(real) is np.random.Generator and type(real.bit_generator) is np.random.PCG64
 
@@ -70,35 +78,49 @@ class Streams:
     """The generators that a trace draws from. Each is a PCG64 stream in every row."""
 
     def __init__(self, flow: Flow) -> None:
-        self._streams = list(flow.streams)
-        self.inexact = [index for index, each in enumerate(self._streams) if not (each.real is None or _is_pcg64(each.real))]
-        self.is_only_gymnasiums = len(self._streams) < 2 and all(each.path[-1].key == "_np_random" for each in self._streams)
-        # For each: the paths to it, and to its bound methods with their names.
-        self._paths: list[dict[Path, str | None]] = [{each.path: None} if len(each.path) > 1 else {} for each in self._streams]
-        for paths, stream in zip(self._paths, self._streams, strict=True):
-            for path, real in flow.heap.seen.items():
-                if stream.real is not None and (real is stream.real or getattr(real, "__self__", None) is stream.real):
-                    paths[path] = None if real is stream.real else real.__name__
-            for path in [path for path in paths if path[-1].key == "__self__"]:
-                del paths[path]
+        self._streams, self._seen = list(flow.streams), flow.heap.seen
+        # A row can't go on from these as the real one would, and only draws from the same distributions.
+        self.inexact = [
+            index for index, each in enumerate(self._streams) if each.maker or not (each.real is None or _is_pcg64(each.real))
+        ]
+        self.is_only_gymnasiums = (
+            len(self) < 2 and not self.inexact and all(each.path[-1].key == "_np_random" for each in self._streams)
+        )
+        self._uses = [self._uses_of(stream) for stream in self._streams]
 
     def __len__(self) -> int:
         return len(self._streams)
+
+    def _uses_of(self, stream: Stream) -> dict[Path, Callable[[Any], Any]]:
+        """Each path by which code gets at the generator, with what belongs there for a given stand-in."""
+        uses: dict[Path, Callable[[Any], Any]] = {} if stream.maker else {stream.path: _itself}
+        for path, real in self._seen.items():
+            if stream.maker and real is stream.maker:
+                uses[path] = lambda stand_in: lambda seed=None: stand_in
+            elif real is gym.utils.seeding.np_random and stream.maker is np.random.default_rng:
+                uses[path] = lambda stand_in: lambda seed=None: (stand_in, 0)
+            elif real is np.random.seed:
+                uses[path] = lambda stand_in: lambda seed=None: None
+            elif stream.real is not None and real is stream.real:
+                uses[path] = _itself
+            elif stream.real is not None and getattr(real, "__self__", None) is stream.real:
+                uses[path] = operator.attrgetter(real.__name__)
+        return {path: use for path, use in uses.items() if len(path) > 1 and path[-1].key != "__self__"}
 
     def generators(self, root: object) -> list[Any]:
         return [follow(each.path, root) for each in self._streams]
 
     def read(self, root: object, streams: np.ndarray) -> None:
-        """Into a row's `streams`. Those that a row can't continue are left as they are."""
-        for stream, generator in zip(streams, self.generators(root), strict=True):
-            if _is_pcg64(generator):
+        """Into a row's `streams`, except the inexact ones."""
+        for stream, source, generator in zip(streams, self._streams, self.generators(root), strict=True):
+            if _is_pcg64(generator) and not source.maker:
                 stream[:] = stream_of(generator)
 
     def write(self, root: object, streams: np.ndarray) -> None:
         """Let the root's own generators go on from a row's."""
         for stream, source, generator in zip(streams, self._streams, self.generators(root), strict=True):
             if generator is None:
-                assign(follow(source.path[:-1], root), source.path[-1], generator := np.random.default_rng())
+                assign(follow(source.path[:-1], root), source.path[-1], generator := np.random.Generator(np.random.PCG64()))
             if _is_pcg64(generator) and source.path[0] is None:
                 set_stream(generator, stream)
 
@@ -106,14 +128,21 @@ class Streams:
     def replaying(self, root: object, streams: np.ndarray) -> Iterator[None]:
         """Meanwhile the root's code draws what a row with these `streams` would, even from global generators."""
         with contextlib.ExitStack() as stack:
-            for stream, source, paths in zip(streams, self._streams, self._paths, strict=True):
-                set_stream(generator := np.random.default_rng(0), stream)
+            for stream, source, uses in zip(streams, self._streams, self._uses, strict=True):
+                set_stream(generator := np.random.Generator(np.random.PCG64(0)), stream)
                 stand_in = next((cls(generator) for kind, cls in STAND_INS.items() if issubclass(source.cls, kind)), generator)
-                for path, method in paths.items():
+                stack.callback(setattr, source, "path", source.path)
+                if source.maker:
+                    source.path = (Shared(stand_in),)
+                for path, use in uses.items():
                     holder, step = follow(path[:-1], root), path[-1]
                     stack.callback(assign, holder, step, step.get(holder, step.key, MISSING))
-                    assign(holder, step, stand_in if method is None else getattr(stand_in, method))
+                    assign(holder, step, use(stand_in))
             yield
+
+
+def _itself[T](value: T) -> T:
+    return value
 
 
 def state_of(generator: Any) -> bytes:

@@ -191,6 +191,7 @@ class Array:
         cells = content[self.index.ravel()].reshape(self.index.shape)
         if self.selector is None:
             return cells
+        scalar_type(self.dtype)
         columns = cells.reshape(len(cells), -1).T.tolist()
         return np.fromiter((pick(self.selector, column) for column in columns), object).reshape(self.shape)
 
@@ -203,6 +204,8 @@ def new_array(cells: np.ndarray, dtype: Any, born: Scalar = True) -> Array:
 
 class Stream(Store):
     """A source of random numbers; `cls` is the real one's class."""
+
+    maker: Any = None  # the function by which traced code makes it, if it does
 
 
 class Bound(NamedTuple):

@@ -130,8 +130,8 @@ def test_get_and_set_parameters(variant):
 
 def test_set_env_changes_the_problem_and_the_back_end():
     model = make("pgpe").learn(40)
-    model.set_env(make_vec_env(lambda: gym.wrappers.ClipReward(reacher(5), 1, 1), 3))
-    assert model.learn(20).active_backend == "env" and model.ep_info_buffer[-1]["r"] == 5
+    model.set_env(make_vec_env(lambda: gym.wrappers.NormalizeReward(reacher(5)), 3))
+    assert model.learn(20).active_backend == "env" and model.ep_info_buffer[-1]["l"] == 5
     with pytest.raises(ValueError, match="spaces do not match"):
         model.set_env(gym.make("Swimmer-v5"))
 

@@ -20,6 +20,7 @@ def assert_whole(model, name):
     """It acts as it did in the release that saved it, and trains on as it did there."""
     expected = json.loads((SAVED / f"{name}.json").read_text())
     np.testing.assert_allclose(model.predict(np.full(10, 0.01), deterministic=True)[0], expected["action"], rtol=1e-6)
+    model.backend = "env"  # the fast back ends draw their resets differently from release to release
     model.learn(120, reset_num_timesteps=False)
     assert (model.iteration, model.sigma) == (expected["iteration_later"], pytest.approx(expected["sigma_later"]))
     np.testing.assert_allclose(theta(model), expected["theta_later"], rtol=1e-6, atol=1e-9)

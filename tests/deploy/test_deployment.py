@@ -61,7 +61,7 @@ def test_the_models_own_vec_normalize_statistics_are_used():
 def test_a_batched_env_is_evaluated_on_the_real_one():
     venv = make_batched_env("Reacher-v5", 4)
     evaluate_deployment(make("pgpe"), venv, 2)
-    assert venv.template.unwrapped.data.time == pytest.approx(1.0)
+    assert venv.envs[0].unwrapped.data.time == pytest.approx(1.0)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -142,10 +142,11 @@ def test_the_discount_runs_on_through_a_long_episode():
     np.testing.assert_allclose(batch.discounted_returns, (1 - 0.99**300) / (1 - 0.99), rtol=1e-12)
 
 
-def test_subprocess_envs_train_and_evaluate():
+@pytest.mark.parametrize("backend", ["compiled", "env"])
+def test_subprocess_envs_train_and_evaluate(backend):
     venv = make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
-    model = make("pgpe", venv, n_episodes=9).learn(6000)
-    assert model.active_backend == "env" and model.env_record["wrappers"] == []
+    model = make("pgpe", venv, n_episodes=9, backend=backend).learn(6000)
+    assert model.env_record["wrappers"] == []
     assert evaluate_policy(model, venv, 4)[0] > 50
     venv.close()
 

@@ -160,7 +160,7 @@ def _rearrange(
     def arguments(replace: Callable[[Value], Any]) -> list[Any]:
         if data is None:
             return [[replace(each) for each in elements(flow, args[0])], *(constant(flow, each) for each in args[1:])]
-        return [replace(each) if index in data else constant(flow, each, range(-64, 65)) for index, each in enumerate(args)]
+        return [replace(each) if index in data else constant(flow, each, range(-16, 17)) for index, each in enumerate(args)]
 
     settings = {name: constant(flow, each) for name, each in options.items()}
     example = flow.native(real, *arguments(functools.partial(sample, flow)), **settings)
@@ -170,7 +170,7 @@ def _rearrange(
 
 for _name in ("concatenate", "stack", "hstack", "vstack", "column_stack", "dstack"):
     primitive(getattr(np, _name))(functools.partial(_rearrange, getattr(np, _name), None))
-for _function in (np.roll, np.tile, *with_method("repeat"), np.delete, np.diag, np.triu, np.tril, np.resize, np.diagflat):
+for _function in (np.tile, *with_method("repeat"), np.delete, np.diag, np.triu, np.tril, np.resize, np.diagflat):
     primitive(_function)(functools.partial(_rearrange, getattr(np, _function.__name__), (0,)))
 primitive(np.append)(functools.partial(_rearrange, np.append, (0, 1)))
 primitive(np.insert)(functools.partial(_rearrange, np.insert, (0, 2)))

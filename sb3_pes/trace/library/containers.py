@@ -21,6 +21,7 @@ from sb3_pes.trace.values import (
     CONTENT,
     Items,
     Mapping,
+    Number,
     Run,
     Unknown,
     Value,
@@ -92,6 +93,10 @@ def edit(flow: Flow, items: Value, change: Callable[[Any], Value], only_the_end:
 
 def set_item(flow: Flow, items: Items, key: Value, value: Value) -> None:
     length = len(run_of(flow, items).items)
+    if type(flow.narrow(key)) is Number and (run := run_of(flow, items)).forgotten is None:
+        index = checked_index(flow, index_of(flow, key), length)
+        chosen = (flow.choose([(equal(index, position), value), (True, old)]) for position, old in enumerate(run.items))
+        return flow.write(items, CONTENT, run._replace(items=tuple(chosen)))
     position = _sequence_key(flow, key, length)
     new = elements(flow, value) if isinstance(position, slice) else value
     edit(flow, items, lambda real: operator.setitem(real, position, new), _is_in_tail(position, length))

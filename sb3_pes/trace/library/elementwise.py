@@ -64,6 +64,7 @@ def compute(flow: Flow, name: str, real: Callable[..., Any], *values: Value) -> 
     def as_common(cell: Scalar) -> Scalar:
         return convert(cell, common)
 
+    flow.spend(np.size(example))
     columns = [_map(as_common, _cells(each)) for each in operands]
     cells = _map(UFUNCS[name], *columns)
     if isinstance(example, np.ndarray):
@@ -211,6 +212,7 @@ def _product(real: Callable[..., Any], flow: Flow, *args: Value, **options: Any)
     operands = [each if isinstance(each, str) else as_array(flow, each) for each in args]
     example = flow.native(real, *(sample(flow, each) for each in operands), **options)
     cells = [each if isinstance(each, str) else _cells(each) for each in operands]
+    flow.spend(np.size(example) * max(np.shape(cells[-1]) or [1]) / 4)
     return result_like(flow, real(*cells, **options), example)
 
 

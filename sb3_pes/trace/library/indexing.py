@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from sb3_pes.jit.graph import Node, Scalar, Untraceable, cast
-from sb3_pes.jit.maths import add, less, multiply
+from sb3_pes.jit.maths import add, less, multiply, subtract
 from sb3_pes.jit.rules import options
-from sb3_pes.jit.scalars import both, either, equal, negate, pick, where
+from sb3_pes.jit.scalars import both, clip, either, equal, negate, pick, where
 from sb3_pes.trace.flow import Flow
 from sb3_pes.trace.library.arrays import copy_of
 from sb3_pes.trace.library.protocols import Slice, as_array, index_of, sample
@@ -28,6 +28,7 @@ from sb3_pes.trace.values import (
 )
 
 _MAX_MASKED = 64
+_MAX_OVERHANG = 48
 
 
 def checked_index(flow: Flow, index: Scalar, length: int) -> Scalar:
@@ -42,20 +43,18 @@ def _offset(cell: Scalar) -> tuple[Scalar, int]:
 
 
 def window(flow: Flow, key: Slice, length: int) -> tuple[Scalar, int] | None:
-    """The start and the width of a slice such as [t : t + 5]. Rows in which it overhangs the end are handed back."""
+    """The start and the width of a slice such as [t : t + 5]. Rows in which a wide one is cut short are handed back."""
     if key.step is not None or not all(type(flow.resolve(each)) is Number for each in (key.start, key.stop)):
         return None
     start, stop = index_of(flow, key.start), index_of(flow, key.stop)
     (base, first), (other, last) = _offset(start), _offset(stop)
     if base is not other or not 0 < last - first <= length or options(start):
         return None
-    overhangs = either(less(start, 0), less(length, stop))
-    if length <= _MAX_MASKED and flow.may_hold(overhangs) and not flow.must_hold(overhangs):
-        flow.decide(number(overhangs, bool))
-    if flow.must_hold(overhangs):
-        return None
-    flow.hand_back(overhangs)
-    return start, last - first
+    width = visible = last - first
+    if width <= _MAX_OVERHANG:
+        visible = flow.decide(number(clip(subtract(length, start), 0, width), int), range(width, -1, -1))
+    flow.hand_back(either(less(start, 0), visible == width and less(length, stop)))
+    return (start, width) if visible == width else (length - visible, visible)
 
 
 def _parts(flow: Flow, key: Value) -> list[Any]:
@@ -94,6 +93,9 @@ def _select(flow: Flow, array: Array, parts: list[Any]) -> tuple[Array, bool, bo
         span = (checked_index(flow, part, length), 1) if type(part) is Node else window(flow, part, length)
         if span is None:
             key[position] = part.decided(flow, length)
+            continue
+        if type(span[0]) is not Node:
+            key[position] = slice(span[0], span[0] + span[1]) if type(part) is Slice else span[0]
             continue
         views = np.moveaxis(np.lib.stride_tricks.sliding_window_view(index, span[1], axis + 1), (axis + 1, -1), (1, axis + 2))
         index, selector = views.reshape(-1, *views.shape[2:]), add(multiply(selector, views.shape[1]), span[0])

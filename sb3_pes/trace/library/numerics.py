@@ -199,6 +199,13 @@ def take(a: ArrayLike, indices: ArrayLike) -> ArrayLike:
     return np.ravel(a)[np.asarray(indices)]
 
 
+@follows(np.roll)
+def roll(a: ArrayLike, shift: int, axis: Axis = None) -> np.ndarray:
+    rows = np.ravel(a) if axis is None else np.moveaxis(a, axis, 0)
+    rolled = rows[(np.arange(len(rows)) - shift) % len(rows)]
+    return rolled.reshape(np.shape(a)) if axis is None else np.moveaxis(rolled, 0, axis)
+
+
 @follows(np.select)
 def select(condlist: ArrayLike, choicelist: ArrayLike, default: ArrayLike = 0) -> np.ndarray:
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):

@@ -20,6 +20,7 @@ from sb3_pes.trace.paths import MISSING
 from sb3_pes.trace.scopes import present
 from sb3_pes.trace.values import (
     Array,
+    Choice,
     Instance,
     Items,
     Mapping,
@@ -142,7 +143,8 @@ def _special(flow: Flow, owner: Value, name: str, *args: Value) -> Value:
 
 @primitive(operator.getitem)
 def _getitem(flow: Flow, owner: Value, key: Value) -> Value:
-    owner = flow.resolve(owner)
+    is_list = type(choice := flow.narrow(owner)) is Choice and type(choice.alternatives[0][1]) is Items
+    owner = flow.read_only(owner) if is_list else flow.resolve(owner)
     if type(owner) is Array:
         return indexing.get(flow, owner, key)
     if _is_sequence(owner) or isinstance(owner, str | range):

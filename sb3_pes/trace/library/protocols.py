@@ -19,6 +19,7 @@ from sb3_pes.trace.paths import MISSING
 from sb3_pes.trace.values import (
     CONTENT,
     Array,
+    Choice,
     Instance,
     Items,
     Mapping,
@@ -128,9 +129,13 @@ def force(flow: Flow, item: Value) -> Value:
     return item.read() if type(item) is Thunk else flow.narrow(item)
 
 
+def _holds_lists(value: Value) -> bool:
+    return type(value) is Choice and type(value.alternatives[0][1]) is Items
+
+
 def pending(flow: Flow, *iterables: Value) -> list[list[Value]]:
     """Each iterable's items, some of them not yet read."""
-    resolved = [flow.resolve(each) for each in iterables]
+    resolved = [flow.read_only(each) if _holds_lists(flow.narrow(each)) else flow.resolve(each) for each in iterables]
     return [_items(flow, each) for each in resolved]
 
 
@@ -194,9 +199,13 @@ def as_array(flow: Flow, value: Value, dtype: Any = None) -> Array:
     """The array itself if it is one of this dtype, or else a new one."""
     value = flow.read_only(value)
     if type(value) is Array and (dtype is None or value.dtype == dtype):
+        scalar_type(value.dtype)
         return value
     example = flow.native(np.array, sample(flow, value), dtype)
+    if example.dtype == object and not flow.is_unconditional:
+        raise flow.fail(TypeError("an array holds something other than numbers"))
     scalar_type(example.dtype)
+    flow.spend(example.size / 4)
     cells = np.fromiter((convert(cell, example.dtype) for cell in _nested_cells(flow, value)), object)
     return new_array(cells.reshape(example.shape), example.dtype, flow.mask)
 

@@ -12,11 +12,11 @@ from sb3_pes.jit.draws import SIGNATURES
 from sb3_pes.jit.graph import Untraceable, cast
 from sb3_pes.jit.scalars import both, negate
 from sb3_pes.trace.flow import Flow
+from sb3_pes.trace.generators import LegacyNumPy, StandardLibrary
 from sb3_pes.trace.library.arrays import constant
-from sb3_pes.trace.library.generators import LegacyNumPy, StandardLibrary
 from sb3_pes.trace.library.protocols import as_array, result_like
 from sb3_pes.trace.library.table import follows, primitive
-from sb3_pes.trace.paths import step_into
+from sb3_pes.trace.paths import Shared, step_into
 from sb3_pes.trace.values import Instance, Stream, Value
 
 type ArrayLike = Any
@@ -36,7 +36,7 @@ def _draw(flow: Flow, generator: Value, distribution: str, size: Value, *paramet
     stream, (kind, kinds), shape = flow.resolve(generator), SIGNATURES[distribution], constant(flow, size)
     stream = stream.get("stream") if type(stream) is Instance else stream
     if stream.path is None:
-        raise Untraceable("it draws from a generator that it has just made", "Draw from `self.np_random`.")
+        raise Untraceable("it draws from a generator that it keeps with its state", "Draw from `self.np_random`.")
     if stream not in flow.streams:
         flow.streams.append(stream)
     columns = [as_array(flow, each).cells().astype(object) for each in parameters]
@@ -66,6 +66,43 @@ def _own_generator(flow: Flow, owner: Value) -> Value:
         stream.path, stream.real = path, real
         return stream
     return flow.heap.known[id(real)]
+
+
+def _require_no_seed(flow: Flow, seed: Value) -> None:
+    if flow.resolve(seed) is not None:
+        raise Untraceable("it seeds a generator with a number of its own", "Draw from `self.np_random`.")
+
+
+def _new_generator(maker: Any, cls: type, flow: Flow, seed: Value = None) -> Value:
+    """An unseeded generator is as good as any other, so all that `maker` makes are one stream."""
+    _require_no_seed(flow, seed)
+    stream = flow.heap.known.setdefault(maker, Stream(cls))
+    stream.path, stream.maker = (Shared(flow.heap.made.setdefault(maker, maker())),), maker
+    return stream
+
+
+for _maker, _cls in ((np.random.default_rng, Generator), *((each, each) for each in STAND_INS)):
+    primitive(_maker, always=True)(functools.partial(_new_generator, _maker, _cls))
+
+
+@follows(gym.utils.seeding.np_random)
+def _seeding(seed: int | None = None) -> tuple[Generator, int]:
+    return np.random.default_rng(seed), 0
+
+
+@primitive(np.random.seed, always=True)
+def _seed_global(flow: Flow, seed: Value = None) -> None:
+    _require_no_seed(flow, seed)
+
+
+@follows(gym.Space.seed)
+def _seed_space(space: gym.Space, seed: int | None = None) -> None:
+    np.random.seed(seed)
+
+
+@primitive(np.random.RandomState.seed, random.Random.seed)
+def _seed(flow: Flow, generator: Value, seed: Value = None) -> None:
+    _require_no_seed(flow, seed)
 
 
 def _require(holds: ArrayLike) -> None:
@@ -224,13 +261,13 @@ for _name in _DISTRIBUTIONS:
 
 
 def _through_stand_in(stand_in: type, name: str, flow: Flow, generator: Value, *args: Value, **kwargs: Value) -> Value:
-    if name not in vars(stand_in):
-        return flow.call(getattr(Generator, name), generator, *args, **kwargs)
     source = Instance(Generator, {"stream": flow.resolve(generator)})
+    if name not in vars(stand_in):
+        return flow.call(getattr(Generator, name), source, *args, **kwargs)
     return flow.call(getattr(stand_in, name), Instance(stand_in, {"generator": source}), *args, **kwargs)
 
 
 for _cls, _stand_in in STAND_INS.items():
     for _name in (*vars(_stand_in), *_stand_in.SAME_AS_GENERATOR):
-        if not _name.startswith("_") and hasattr(_cls, _name):
+        if not _name.startswith(("_", "seed")) and hasattr(_cls, _name):
             primitive(getattr(_cls, _name))(functools.partial(_through_stand_in, _stand_in, _name))

@@ -20,6 +20,9 @@ class LegacyNumPy:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.generator, name)
 
+    def seed(self, seed: None = None) -> None:
+        pass
+
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         return self.generator.uniform(np.minimum(low, high), np.maximum(low, high), size)
 
@@ -44,6 +47,9 @@ class StandardLibrary:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.generator, name)
+
+    def seed(self, seed: None = None) -> None:
+        pass
 
     def uniform(self, a: float, b: float) -> float:
         return a + (b - a) * self.generator.random()

@@ -1,0 +1,112 @@
+"""Local copies of a `SubprocVecEnv`'s envs, kept up to date.
+
+A copy could differ from its original: pickling parts arrays that share memory, and a worker has globals of its own.
+So each worker traces its env too, and a copy is used only if it gives the same program.
+"""
+
+import functools
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.vec_env import SubprocVecEnv
+
+from sb3_pes.envs.pickling import pickled
+from sb3_pes.sim.blueprint import Blueprint, has_mujoco_callback
+from sb3_pes.trace.heap import Place
+from sb3_pes.trace.passes import Refused
+from sb3_pes.trace.values import Obstacle
+
+
+def _call(env: gym.Env, function: Callable[[gym.Env], Any]) -> Any:
+    try:
+        return function(env)
+    except Refused as refusal:
+        return refusal.obstacles
+    except Exception as error:  # it would end the worker
+        return [Obstacle(f"a worker can't send a copy of its env ({type(error).__name__}: {error})")]
+
+
+def _install() -> str:
+    gym.Env._sb3_pes_call = _call  # type: ignore[attr-defined]
+    return "_sb3_pes_call"
+
+
+class _MethodName:
+    """A worker can only be asked to call a method of its env. Unpickled, this is the name of one that calls any function."""
+
+    def __reduce__(self) -> tuple[Callable[[], str], tuple[()]]:
+        return _install, ()
+
+
+class _Original:
+    """What a worker knows of its env."""
+
+    def __init__(self) -> None:
+        self.blueprint: Blueprint | None = None
+        self.inputs: dict[Place, None] = {}
+        self.parameters: object = None
+
+    def _read_parameters(self, env: gym.Env) -> object:
+        assert self.blueprint is not None
+        program = self.blueprint.program
+        return [cell for index, cell in enumerate(program.read(env, program.surviving)) if index in program.fixed]
+
+    def report(self, env: gym.Env, is_first: bool) -> tuple[bytes, list[Place], str] | None:
+        """A copy of the env, its inputs and its program's digest, unless nothing has changed."""
+        places, fields = ([None], []) if self.blueprint is None else self.blueprint.edits(env)
+        if places or fields:
+            self.inputs |= {place: None for place in places if place and place[0][0] is None}
+            self.blueprint = Blueprint([env], self.inputs, (), in_full=False, may_reset_for_real=False)
+        assert self.blueprint is not None
+        if self.blueprint.models and has_mujoco_callback():
+            raise Refused([Obstacle("a MuJoCo callback is set")])
+        earlier, self.parameters = self.parameters, self._read_parameters(env)
+        if places or fields or is_first or earlier != self.parameters:
+            return pickled(env), list(self.inputs), self.blueprint.program.digest()
+        return None
+
+
+_original = _Original()
+
+
+def _report(is_first: bool, env: gym.Env) -> object:
+    return _original.report(env, is_first)
+
+
+class Mirror:
+    def __init__(self, venv: SubprocVecEnv) -> None:
+        self._venv, self._verified = venv, set[str]()
+        self.envs: list[gym.Env] = []
+
+    def call(self, functions: Sequence[Callable[[gym.Env], Any]]) -> list[Any]:
+        """Run one function on each original."""
+        for remote, function in zip(self._venv.remotes, functions, strict=True):
+            remote.send(("env_method", (_MethodName(), (function,), {})))
+        return [remote.recv() for remote in self._venv.remotes]
+
+    def refresh(self) -> bool:
+        """Replace the copies whose originals have been edited, and say whether any were. Raises `Refused`."""
+        reports = self.call([functools.partial(_report, not self.envs)] * self._venv.num_envs)
+        copies = dict(enumerate(self.envs))
+        for index, report in enumerate(reports):
+            if isinstance(report, list):
+                raise Refused(report)
+            if report is not None:
+                copies[index] = self._load(*report)
+        self.envs[:] = copies.values()
+        return any(reports)
+
+    def _load(self, data: bytes, inputs: list[Place], digest: str) -> gym.Env:
+        try:
+            env = pickle.loads(data)
+        except Exception as error:
+            raise Refused([Obstacle(f"a worker's env can't be copied ({type(error).__name__}: {error})")]) from error
+        if (
+            digest not in self._verified
+            and Blueprint([env], inputs, (), False, may_reset_for_real=False).program.digest() != digest
+        ):
+            raise Refused([Obstacle("a copy of a worker's env is not the same as the env", "Use a DummyVecEnv.")])
+        self._verified.add(digest)
+        return env
