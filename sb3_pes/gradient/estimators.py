@@ -9,13 +9,20 @@ from collections.abc import Callable
 import numpy as np
 
 _MAX_FIT_SAMPLES = 2048
+_FROM_HERE_ON = np.triu(np.ones((32, 32)))
 
 
 def returns_to_go(rewards: np.ndarray, gamma: float) -> np.ndarray:
     """G_t = Σ_{k ≥ t} γ^k r_k. The exponent is k, not k − t."""
     if gamma != 1:
         rewards = rewards * (gamma ** np.arange(len(rewards)))[:, None]
-    return np.cumsum(rewards[::-1], axis=0)[::-1]
+    # Sums within blocks of steps are one matrix product, which is several times faster than `cumsum` down the columns.
+    returns, later = np.empty(rewards.shape), 0.0
+    for start in reversed(range(0, len(rewards), len(_FROM_HERE_ON))):
+        block = rewards[start : start + len(_FROM_HERE_ON)]
+        returns[start : start + len(block)] = _FROM_HERE_ON[: len(block), : len(block)] @ block + later
+        later = returns[start]
+    return returns
 
 
 def discounted_length(lengths: np.ndarray, gamma: float) -> np.ndarray:
@@ -23,25 +30,36 @@ def discounted_length(lengths: np.ndarray, gamma: float) -> np.ndarray:
     return lengths if gamma == 1 else (1 - gamma**lengths) / (1 - gamma)
 
 
-def leave_one_out(values: np.ndarray, alive: np.ndarray, n_groups: int) -> np.ndarray:
-    """Each value minus the mean, at its step, over the running episodes of the other groups."""
-
-    def over_others(array: np.ndarray) -> np.ndarray:
-        own = array[:, :n_groups].astype(np.float64)
-        own[:, : array.shape[1] - n_groups] += array[:, n_groups:]
-        return own.sum(axis=1, keepdims=True) - own
-
-    baseline = over_others(values) / np.maximum(over_others(alive[-1:] if alive[-1].all() else alive), 1)
-    if n_groups < values.shape[1]:
-        baseline = np.concatenate([baseline, baseline[:, : values.shape[1] - n_groups]], axis=1)
-    return (values - baseline) * alive
+def _group_sums(array: np.ndarray, n_groups: int) -> np.ndarray:
+    """For each episode, the sum over its group."""
+    n_pairs = array.shape[1] - n_groups
+    if not n_pairs:
+        return array
+    sums = array.astype(np.float64)
+    sums[:, :n_pairs] = sums[:, n_groups:] = sums[:, :n_pairs] + sums[:, n_groups:]
+    return sums
 
 
-def regularised_solve(gram: np.ndarray, rhs: np.ndarray, ridge: float) -> np.ndarray:
+def leave_one_out(values: np.ndarray, alive: np.ndarray, n_groups: int, totals: np.ndarray | None = None) -> np.ndarray:
+    """Each value minus the mean, at its step, over the running episodes of the other groups.
+
+    :param totals: the sum over all episodes that each value is compared with, if not that of `values`
+    """
+    all_run = alive[-1].all()
+    running = alive[-1:] if all_run else alive
+    own_count = 1 if n_groups == values.shape[1] else _group_sums(running, n_groups)
+    n_others = np.maximum(np.count_nonzero(running, axis=1, keepdims=True) - own_count, 1)
+    advantages = _group_sums(values, n_groups) - (values.sum(axis=1, keepdims=True) if totals is None else totals)
+    advantages *= 1 / n_others
+    advantages += values
+    return advantages if all_run else np.multiply(advantages, alive, out=advantages)
+
+
+def regularised_solve(gram: np.ndarray, rhs: np.ndarray, ridge: float | np.ndarray) -> np.ndarray:
     """The ridge is relative to each feature's own size, so the result doesn't depend on their units."""
-    size = np.sqrt(gram.diagonal())
-    inverse = np.divide(1, size, out=np.zeros_like(size), where=size > 0)[:, None]
-    return inverse * np.linalg.solve(inverse * gram * inverse.T + ridge * np.eye(len(gram)), inverse * rhs)
+    size = np.sqrt(gram.diagonal(axis1=-2, axis2=-1))
+    inverse = np.divide(1, size, out=np.zeros_like(size), where=size > 0)[..., None]
+    return inverse * np.linalg.solve(inverse * gram * inverse.mT + ridge * np.eye(gram.shape[-1]), inverse * rhs)
 
 
 def fitted_advantages(values: np.ndarray, inputs: np.ndarray, alive: np.ndarray, n_groups: int, gamma: float) -> np.ndarray:
@@ -54,26 +72,35 @@ def fitted_advantages(values: np.ndarray, inputs: np.ndarray, alive: np.ndarray,
     is_odd = np.arange(values.shape[1]) % n_groups % 2 == 1
     stride = 1 + int(alive[:, 0].size * is_odd.sum()) // _MAX_FIT_SAMPLES
 
-    def fit(episodes: np.ndarray) -> np.ndarray:
-        states, running = inputs[::stride, episodes], alive[::stride, episodes, None]
-        states = np.concatenate([states, states * states], axis=2) * discounts[::stride, None, None]
-        samples = np.concatenate([states, values[::stride, episodes, None]], axis=2)
-        samples -= samples.sum(axis=1, keepdims=True) / np.maximum(running.sum(axis=1, keepdims=True), 1)
-        samples = (samples * running).reshape(-1, samples.shape[2])
-        gram = samples.T @ samples
-        # Few episodes can't support many coefficients: shrink them accordingly.
-        return regularised_solve(gram[:-1, :-1], gram[:-1, -1:], 1 / max(1, episodes.sum()))[:, 0]
+    # Axes (half, step, episode, feature), where the value is the last feature.
+    states, in_half = inputs[::stride], (np.array([is_odd, ~is_odd])[:, None] & alive[::stride]).astype(float)
+    features = np.concatenate([states, states * states], axis=2) * discounts[::stride, None, None]
+    samples = np.concatenate([features, values[::stride, :, None]], axis=2)
+    means = (in_half[:, :, None] @ samples) / np.maximum(in_half.sum(axis=2), 1)[:, :, None, None]
+    centred = ((samples - means) * in_half[..., None]).reshape(2, -1, samples.shape[2])
+    grams = centred.mT @ centred
+    # Few episodes can't support many coefficients: shrink them accordingly.
+    ridges = 1 / np.maximum([is_odd.sum(), (~is_odd).sum()], 1)[:, None, None]
+    coefficients = regularised_solve(grams[:, :-1, :-1], grams[:, :-1, -1:], ridges)[..., 0]
 
-    linear, quadratic = np.split(np.array([fit(is_odd), fit(~is_odd)]), 2, axis=1)
-    states = inputs.reshape(-1, inputs.shape[2]).T
-    fitted = (linear @ states + quadratic @ (states * states)).reshape(2, *values.shape) * discounts[:, None]
-    for_even, for_odd = (leave_one_out(values - each, alive, n_groups) for each in fitted)
-    return np.where(is_odd, for_odd, for_even)
+    flat, n_inputs = inputs.reshape(-1, inputs.shape[2]).T, inputs.shape[2]
+    fitted = coefficients[:, :n_inputs] @ flat
+    fitted += coefficients[:, n_inputs:] @ (flat * flat)
+    fitted = fitted.reshape(2, *values.shape)
+    if gamma != 1:
+        fitted *= discounts[:, None]
+    residuals = np.subtract(values, fitted, out=fitted)
+    totals = residuals.sum(axis=2).T @ np.array([~is_odd, is_odd], float)
+    return leave_one_out(np.where(is_odd, residuals[1], residuals[0]), alive, n_groups, totals)
 
 
 def without_rounding_noise(advantages: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Zeros if all episodes did equally well. A scale-free step would otherwise follow the rounding errors."""
-    return np.zeros_like(advantages) if np.abs(advantages).max() <= 1e-12 * np.abs(values[0]).max() else advantages
+    return (
+        np.zeros_like(advantages)
+        if max(advantages.max(), -advantages.min()) <= 1e-12 * np.abs(values[0]).max()
+        else advantages
+    )
 
 
 def elite(returns: np.ndarray, n_groups: int, fraction: float) -> np.ndarray:

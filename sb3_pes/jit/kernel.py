@@ -55,8 +55,9 @@ class TracedRows:
         for column, each in enumerate(values.flat):
             self.set(name, column, each)
 
-    def at(self, name: str, step: Any) -> Any:
-        return _array(self._arrays[name].shape[2:], lambda column: self.fetch(name, step.item(), column))
+    def standard_normal(self, streams: str, size: int) -> Any:
+        """Draws from the one stream that each row has in the array `streams`."""
+        return _array((size,), lambda _: self.graph.effect("draw", float, (True,), (streams, 0, "standard_normal")))
 
     def record(self, name: str, step: Any, value: Any) -> None:
         for column, each in enumerate(value.flat):

@@ -25,10 +25,6 @@ class Rows:
     def __setitem__(self, name: str, value: Any) -> None:
         self._arrays[name][self.ids] = value
 
-    def at(self, name: str, step: Any) -> Any:
-        """Read from an array whose axes are (row, step, ...)."""
-        return self._arrays[name][self.ids, step.astype(int)]
-
     def record(self, name: str, step: Any, value: Any) -> None:
         """Write to an array whose axes are (row, step, ...)."""
         self._arrays[name][self.ids, step.astype(int)] = value

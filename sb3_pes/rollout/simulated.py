@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 import torch as th
 
+from sb3_pes.jit.draws import STREAM_SIZE, fresh_streams
+from sb3_pes.jit.kernel import TracedRows
 from sb3_pes.jit.pipeline import Pipeline, Rows, Stage
 from sb3_pes.policy.controller import Controller, DenseNetwork, Normalizer, action_numbers
 from sb3_pes.rollout.auditing import Auditor
-from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, Steps, check_finite, mirror, moments
+from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, Steps, check_finite, moments
 from sb3_pes.sim.audit import Audit
 from sb3_pes.sim.simulation import Simulation, Snapshot
 from sb3_pes.trace.extras import LazyList
@@ -24,6 +26,11 @@ _TOTALS = {"return": 0, "discounted_return": 0, "discount": 1, "length": 0, "goi
 _TOTALS |= {"lowest": math.inf, "lowest_at": 0, "highest": -math.inf, "highest_at": 0}
 
 
+def _draw(size: int, rows: TracedRows) -> None:
+    rows["z"] = rows["sign"][:, None] * rows.standard_normal("noise.streams", size)
+    rows.record("noise", rows["length"], rows["z"])
+
+
 def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows) -> None:
     law, centred = controller.law(rows["theta"][0] if shared_theta else rows["theta"]), rows["obs"]
     if law.normalizer is not None:
@@ -34,7 +41,7 @@ def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows)
     inputs = law.inputs(rows["obs"])
     if noisy:
         rows.record("inputs", rows["length"], inputs)
-    outputs = law.outputs(inputs, rows["sigma"] * rows.at("noise", rows["length"]) if noisy else None)
+    outputs = law.outputs(inputs, rows["sigma"] * rows["z"] if noisy else None)
     rows["input"] = action_numbers(controller.action_space, outputs)
 
 
@@ -73,15 +80,18 @@ class SimulatedEpisodes:
         self._totals |= dict(zip(("obs_sum", "obs_squares"), np.hsplit(self._all_totals[:, len(_TOTALS) :], 2), strict=True))
         # Untouched pages cost nothing, so a generous `max_steps` is free.
         self._steps = Steps(*(np.zeros((max_steps * noisy, n, *size)) for size in ((n_inputs,), (n_outputs,), ())))
-        self._longest = 16
+        self._lengths, self._noise_streams = np.zeros(n, int), np.zeros((n, STREAM_SIZE), np.int64)
+        self._first_streams = self._noise_streams
         self._steps_per_call = _NANOSECONDS_PER_CALL / (1e3 if audit is None else audit.step_cost)
         self._auditor = audit and Auditor(simulation, audit, self._play_on)
 
         arrays = {name: np.broadcast_to(value, (n, *value.shape[-1:])) for name, value in self._settings.items()}
-        arrays |= simulation.arrays | self._totals
+        arrays |= simulation.arrays | self._totals | {"noise.streams": self._noise_streams, "z": np.zeros((n, n_outputs))}
+        arrays["sign"] = np.where(simulation.ids < plan.n_groups, 1.0, -1.0)
         arrays |= {name: array.swapaxes(0, 1) for name, array in self._steps._asdict().items()}
         is_small = isinstance(plan.controller.network, DenseNetwork) and plan.theta.shape[-1] <= _MAX_TRACED_PARAMETERS
         stages = [
+            *[Stage(partial(_draw, n_outputs), compiled=True)] * noisy,
             Stage(partial(_decide, plan.controller, shared_theta, noisy), is_small and simulation.compiles_policy),
             *simulation.stages,
             Stage(partial(_tally, noisy), compiled=True),
@@ -93,32 +103,38 @@ class SimulatedEpisodes:
         if plan.controller.normalizer is not None:
             for name, value in zip(Normalizer._fields, plan.controller.normalizer, strict=True):
                 self._settings[name][...] = value
+        self._lengths = np.maximum(self._lengths, self._totals["length"].astype(int))  # if the last batch was cut short
         self._all_totals[...] = self._first_totals
         if plan.action_sigma is not None:
             self._settings["sigma"][...] = plan.action_sigma
-            self._steps.inputs[: self._longest] = self._steps.rewards[: self._longest] = 0
+            self._first_streams = self._noise_streams[...] = fresh_streams(plan.rng, (plan.n_groups,))[plan.groups]
         self._simulation.start(plan.rng, plan.groups, env_indices)
         return self._simulation.snapshot()
 
     def _play_on(self, ids: np.ndarray, played: np.ndarray, stops: np.ndarray) -> None:
         """Take rows that have `played` so many steps on to `stops`, as the batch did."""
         self._totals["length"][ids], self._totals["stop"][ids] = played, stops
+        self._noise_streams[ids[played == 0]] = self._first_streams[ids[played == 0]]
         if len(ids := ids[played < stops]):
             self._pipeline.run(ids, int(stops.max()))
+
+    def _steps_of(self, lengths: np.ndarray) -> Steps:
+        """With zeros after each episode's end, where an earlier batch may have left its steps."""
+        if (self._lengths > lengths).any():
+            steps = np.arange(first := lengths.min(), self._lengths.max())[:, None]
+            stale = np.flatnonzero((steps >= lengths) & (steps < self._lengths)) + first * len(lengths)
+            for array in self._steps:
+                array.reshape(-1, *array.shape[2:])[stale] = 0
+        self._lengths = lengths
+        return Steps(*(array[: lengths.max()] for array in self._steps))
 
     def play(self, plan: Plan, limits: RolloutSettings) -> Batch:
         simulation, totals = self._simulation, self._totals
         env_indices = plan.env_indices(len(simulation.envs))
         start = self._start(plan, env_indices)
-        ids, played, expected = simulation.ids, 0, self._longest
+        ids, played = simulation.ids, 0
         while len(ids) and played < self.max_steps:
             end = min(self.max_steps, played + max(8, int(self._steps_per_call / len(ids))))
-            if plan.action_sigma is not None:
-                # Drawn step-major, so each step's noise is the same wherever these chunks happen to end.
-                end = min(end, max(expected, 2 * played))
-                noise = plan.rng.standard_normal((end - played, plan.n_groups, len(plan.action_sigma)))
-                self._steps.noise[played:end] = mirror(noise, plan.n_episodes, axis=1)
-            self._longest = max(self._longest, end)
             ids, played = self._pipeline.run(ids, end - played, th.get_num_threads()), end
             simulation.check_stable()
             if len(ids):
@@ -127,13 +143,12 @@ class SimulatedEpisodes:
             raise limits.exceeded(plan)
 
         lengths = totals["length"].astype(int)
-        self._longest = int(lengths.max())
         batch = Batch(
             totals["return"].copy(),
             totals["discounted_return"].copy(),
             lengths,
             moments(plan, totals["obs_sum"], totals["obs_squares"], lengths),
-            None if plan.action_sigma is None else Steps(*(array[: self._longest] for array in self._steps)),
+            None if plan.action_sigma is None else self._steps_of(lengths),
             LazyList(simulation.infos()),
             simulation.arrays["success"].copy(),
             simulation.records(),

@@ -97,8 +97,6 @@ class Backend:
                 raise
             return TaskBlueprint(self.envs, sorted(fields))
         except Exception as error:  # copying or resetting a user's env can fail in any way
-            if __import__("os").environ.get("TRACE_DEBUG"):
-                raise
             raise BackendError(f"a copy of the env fails with {type(error).__name__}: {error}") from error
         check_infos(blueprint, self._in_full)
         return blueprint

@@ -235,8 +235,6 @@ class Flow:
         except NotKnown as not_known:
             return not_known.value
         except Untraceable as error:
-            if __import__("os").environ.get("TRACE_DEBUG") and "branches on" in str(error):
-                raise RuntimeError
             return self.refuse(*error.args)
         return self.branch([(condition, lambda: self.attempt(operation)) for condition in conditions])
 

@@ -384,6 +384,9 @@ class Form:
         variants = (variant for form in self.walk() for variant in form.variants.values())
         return (each.example for each in variants if type(each) is _Variant and isinstance(each.example, Store))
 
+    def is_mutable(self) -> bool:
+        return any(type(each) is _Made for form in self.walk() for each in form.variants.values())
+
     def is_partial(self) -> bool:
         """Whether it leaves out something that the real value has."""
         return any(form.unknown or any(getattr(each, "limit", 0) for each in form.variants.values()) for form in self.walk())

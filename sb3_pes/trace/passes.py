@@ -74,10 +74,10 @@ class Passes:
     """
 
     def __init__(
-        self, root: object, entry: Entry, places: dict[Place, None], inputs: Collection[Place], others: Sequence[object]
+        self, flow: Tracer, entry: Entry, places: dict[Place, None], inputs: Collection[Place], others: Sequence[object]
     ) -> None:
-        self.entry, self.places, self._inputs, self._roots = entry, places, inputs, [root, *others]
-        self.flow = Tracer(Heap(root), entry.stand_ins)
+        self.entry, self.places, self._inputs, self._roots = entry, places, inputs, [flow.heap.root, *others]
+        self.flow = flow
         self.engine, self.layout = Engine(self.flow), Layout[Slot](self.flow, older_than=0)
         self.slots: dict[Place, Slot] = {(path, key): (self.flow.heap.store_at(path), key) for path, key in places}
         self.surviving: dict[Place, None] = {}  # those that a reset reads or leaves as they were
@@ -141,6 +141,7 @@ class Passes:
     def _trace(self, function: Callable[..., Any], state: dict[Slot, Value] | None = None) -> Pass | None:
         """None if it has widened the forms."""
         flow, before = self.flow, self._begin(state)
+        n_installed = len(flow.journal)
         result = self._call(function)
         self._check_writes()
         after = {slot: slot[0].get(slot[1]) for slot in self.slots.values()}
@@ -151,12 +152,16 @@ class Passes:
         if widened or state is not None:
             return None
         results, extras = self._split(result)
+        cells, written = self.layout.flatten(after), {(store, key) for store, key, _ in flow.journal[n_installed:]}
+        for slot, span in self.layout.spans():
+            if slot not in written and not self.layout.forms[slot].is_mutable():
+                cells[span.start : span.stop] = before[span.start : span.stop]
         layout = Layout[Hashable](flow, older_than=None)
         layout.include(extras)
         return Pass(
             flow.graph,
             before,
-            self.layout.flatten(after),
+            cells,
             results,
             layout,
             layout.flatten(extras),
@@ -209,10 +214,10 @@ def settle[T](
     """`finish` the first try that has all the state, exact enough aliases and long enough lists."""
     places, exact_aliases, keeps = dict.fromkeys(inputs), False, list(_KEEPS)
     while True:
-        passes = Passes(root, entry, places, inputs, others)
-        flow = passes.flow
+        flow, passes = Tracer(Heap(root), entry.stand_ins), None
         flow.exact_aliases, flow.keep = exact_aliases, keeps[0]
         try:
+            passes = Passes(flow, entry, places, inputs, others)
             return finish(passes)
         except _MoreState:
             continue
@@ -228,11 +233,7 @@ def settle[T](
         except TooLarge, RecursionError:
             obstacle = flow.obstacle("it is too large to compile", "Use smaller arrays or fewer branches.")
         except Untraceable as error:
-            if __import__("os").environ.get("TRACE_DEBUG"):
-                raise
             obstacle = flow.obstacle(*error.args)
         except Exception as error:  # user code can be anything, and a slower back end is always right
             obstacle = flow.obstacle(f"the tracer can't follow it ({type(error).__name__}: {error})")
-            if __import__("os").environ.get("TRACE_DEBUG"):
-                raise
-        raise Refused([*flow.obstacles, obstacle], passes.is_in_reset)
+        raise Refused([*flow.obstacles, obstacle], passes is not None and passes.is_in_reset)

@@ -81,12 +81,15 @@ class Closure:
     @staticmethod
     def of(flow: Flow, function: Instance) -> Closure:
         code = flow.read(function, "__code__")
-        definition, scope = definition_of(code, code.co_filename), function.real.__globals__
+        scope, file = function.real.__globals__, code.co_filename
+        if file == "<dynamic-code>":  # cloudpickle has dropped the name
+            file = scope.get("__file__", file)
+        definition = definition_of(code, file)
         cells = dict(zip(code.co_freevars, flow.read(function, "__closure__") or (), strict=True))
         outer = code.co_qualname.split(".")
         classes = [name for name, after in zip(outer, outer[1:], strict=False) if "<locals>" not in (name, after)]
         is_library = scope.get("__name__", "").startswith("sb3_pes.")
-        module = Module(flow.heap.shared(scope), cells, code.co_filename, "".join(classes[-1:]).lstrip("_"), is_library)
+        module = Module(flow.heap.shared(scope), cells, file, "".join(classes[-1:]).lstrip("_"), is_library)
         names = [each.arg for each in (*definition.args.posonlyargs, *definition.args.args)]
         defaults = dict(zip(reversed(names), reversed(flow.read(function, "__defaults__") or ()), strict=False))
         keyword_defaults = flow.read(function, "__kwdefaults__")

@@ -57,7 +57,6 @@ def _spans(definition: Definition, code: types.CodeType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def definition_of(code: types.CodeType, filename: str) -> Definition:
-    """`filename` is part of the cache's key, since code objects compare equal without it."""
     lines = linecache.getlines(filename) or linecache._getlines_from_code(code)  # type: ignore[attr-defined]
     if not lines:
         raise Untraceable(f"the source of {code.co_qualname} is not available", "Define it in a file or a notebook.")

@@ -1,5 +1,6 @@
 """Notices edits to whatever a trace took for constant."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Collection, Hashable
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sb3_pes.trace.heap import GENERATORS, MAPPINGS, SEQUENCES, Heap, Place, address, is_atom, memory_of
-from sb3_pes.trace.paths import MISSING, Path, item
+from sb3_pes.trace.paths import MISSING, Path, item, own
 from sb3_pes.trace.values import CONTENT, Array
 
 
@@ -34,6 +35,18 @@ def _reader(real: Any) -> Callable[[], Any] | None:
     return (lambda: list(real)) if type(real) in MAPPINGS else real.copy if type(real) is set else None
 
 
+def _getter(get: Callable[..., Any], holder: Any) -> Callable[[Any, object], Any]:
+    return vars(holder).get if get is own and hasattr(holder, "__dict__") else functools.partial(get, holder)
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether it leads through this package's own code, which nobody edits while training."""
+    target = getattr(path[0], "target", None)
+    return (target.get("__name__", "") if type(target) is dict else getattr(target, "__module__", None) or "").startswith(
+        "sb3_pes."
+    )
+
+
 class Watch:
     """Everything that `heap` has read, except the `state` and what is reached through it."""
 
@@ -42,7 +55,7 @@ class Watch:
         self._content_places: dict[Path, Place] = {}
         firsts: dict[Hashable, Path] = {}
         for path, real in heap.seen.items():
-            if heap.places[path] in state or (len(path) > 1 and path[:-1] not in self._outlines):
+            if heap.places[path] in state or _is_ours(path) or (len(path) > 1 and path[:-1] not in self._outlines):
                 continue
             self._outlines[path] = _outline(real)
             if (key := self._identity(real)) is not None:
@@ -94,17 +107,16 @@ class Watch:
     def _quick_check(self, reals: dict[Path, Any]) -> Callable[[], bool]:
         """A function that says, in microseconds, that these very objects are still in place and unchanged."""
         steps = [path for path in reals if len(path) > 1 and path[-1].get is not item]
-        getters, keys = [path[-1].get for path in steps], [path[-1].key for path in steps]
-        holders, values = [reals[path[:-1]] for path in steps], [reals[path] for path in steps]
+        getters = [_getter(path[-1].get, reals[path[:-1]]) for path in steps]
+        keys, values = [path[-1].key for path in steps], [reals[path] for path in steps]
         sequences = [reals[path] for path in self._contents if type(reals[path]) in SEQUENCES]
         readers = [_reader(reals[path]) for path in self._contents if type(reals[path]) not in SEQUENCES]
-        items, contents = [list(each) for each in sequences], list(map(operator.call, readers))  # type: ignore[arg-type]
+        items, contents = [list(each) for each in sequences], list(map(operator.call, readers))
 
         def is_unchanged() -> bool:
-            now = map(operator.call, getters, holders, keys, itertools.repeat(MISSING))
             return (
-                all(a is b or (type(a) is type(b) is float and a == b) for a, b in zip(now, values, strict=True))
-                and list(map(operator.call, readers)) == contents  # type: ignore[arg-type]
+                all(map(operator.is_, map(operator.call, getters, keys, itertools.repeat(MISSING)), values))
+                and list(map(operator.call, readers)) == contents
                 and all(len(a) == len(b) and all(map(operator.is_, a, b)) for a, b in zip(sequences, items, strict=True))
             )
 

@@ -5,11 +5,10 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium.envs.mujoco import MujocoEnv
-from scipy.stats import ks_2samp
 from support import COMPILABLE_TASKS, MUJOCO_TASKS
 
-from sb3_pes import BackendError, BatchedTask, register_task
-from sb3_pes.sim.simulation import Blueprint, Simulation
+from sb3_pes import BackendError
+from sb3_pes.sim.choice import Backend
 
 WEIGHTS = {"forward_reward_weight": 2.0, "ctrl_cost_weight": 0.3, "reset_noise_scale": 0.05}
 MOVING = WEIGHTS | {"exclude_current_positions_from_observation": False}
@@ -41,20 +40,22 @@ KWARGS = {
 def compare_steps(env, backend, steps=120, tolerance=1e-10):
     """Play the same held, oversized actions in both. Returns how many steps met a constraint, and a termination."""
     env.model.opt.tolerance = 0
-    simulation, rng = Simulation(Blueprint([env]), 1, backend, compile_contacts=True), np.random.default_rng(0)
+    simulation, rng = Backend([env], 1, backend, compile_contacts=True).simulation, np.random.default_rng(0)
     ours, constrained, terminations = simulation.arrays, 0, 0
     for step in range(steps):
         if step % 60 == 0:
-            first = env.reset(seed=step)[0]
-            simulation.reset(simulation.ids, env.data.qpos[None], env.data.qvel[None])
-            np.testing.assert_allclose(ours["obs"][0], first, rtol=tolerance, atol=tolerance)
+            env.reset(seed=step)
+            simulation.load(0, env)
+            simulation.restart(simulation.ids)
+            np.testing.assert_allclose(ours["obs"][0], env.reset()[0], rtol=tolerance, atol=tolerance)
         if step % 15 == 0:
-            action = 1.2 * rng.uniform(env.action_space.low, env.action_space.high)
-        if backend == "compiled":  # chaos would amplify rounding errors; the engine's are the env's own
-            ours["qpos"][0], ours["qvel"][0] = env.data.qpos, env.data.qvel
+            action = np.float32(1.2 * rng.uniform(env.action_space.low, env.action_space.high))
+        simulation.load(0, env)  # chaos would amplify rounding errors
         observation, reward, terminated, _, _ = env.step(action)
-        simulation.step(action[None])
-        np.testing.assert_allclose(np.r_[ours["obs"][0], ours["reward"]], np.r_[observation, reward], tolerance, tolerance)
+        ours["input"][0] = action
+        simulation.step(simulation.ids)
+        np.testing.assert_allclose(ours["obs"][0], observation, tolerance, tolerance)
+        np.testing.assert_allclose(ours["reward"], reward, 1e-6, 1e-6)  # the cost of control is a float32
         assert bool(ours["terminated"][0]) == terminated
         constrained, terminations = constrained + (env.data.nefc > 0), terminations + terminated
     return constrained, terminations
@@ -73,13 +74,10 @@ def test_steps_agree_with_gymnasium(task, backend, custom):
     )
 
 
-@pytest.mark.parametrize("task", MUJOCO_TASKS)
-def test_batched_resets_have_gymnasiums_distribution(task):
-    env = gym.make(f"{task}-v5").unwrapped
-    ours = np.hstack(Blueprint([env]).task_class(env).reset(np.random.default_rng(10**6), 3000))
-    env.reset(seed=0)
-    theirs = np.array([(env.reset(), env.state_vector())[1] for _ in range(500)])
-    assert ks_2samp(ours, theirs, method="asymp").pvalue.min() > 1e-4
+@pytest.mark.filterwarnings("ignore:.*out of date")
+@pytest.mark.parametrize("task", [task for task in MUJOCO_TASKS if task != "Pusher"])
+def test_the_v4_tasks_agree_too(task):
+    compare_steps(gym.make(f"{task}-v4").unwrapped, "mujoco", steps=20)
 
 
 class Robot(MujocoEnv):
@@ -91,7 +89,9 @@ class Robot(MujocoEnv):
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.observe().shape, np.float64)
 
     def observe(self):
-        return np.concatenate([getattr(self.data, name).ravel() for name in RobotTask.fields])
+        return np.concatenate(
+            [getattr(self.data, name).ravel() for name in ("qpos", "qvel", "xpos", "xmat", "xipos", "geom_xpos")]
+        )
 
     def reset_model(self):
         self.set_state(
@@ -102,20 +102,6 @@ class Robot(MujocoEnv):
     def step(self, action):
         self.do_simulation(action, self.frame_skip)
         return self.observe(), 0.0, False, False, {}
-
-
-@register_task(Robot)
-class RobotTask(BatchedTask):
-    fields = ("qpos", "qvel", "xpos", "xmat", "xipos", "geom_xpos")
-
-    def observe(self, data):
-        return np.concatenate([getattr(data, name).reshape(len(data.qpos), -1) for name in self.fields], axis=1)
-
-    def reward(self, before, after, action):
-        return 0 * action[:, 0]
-
-    def reset(self, rng, n):
-        return self.env.init_qpos + rng.uniform(-0.3, 0.3, (n, self.env.model.nq)), rng.uniform(-1, 1, (n, self.env.model.nv))
 
 
 def random_tree(rng, integrator, with_floor=False):
@@ -186,10 +172,10 @@ PLAIN_ARM = dict.fromkeys(["option", "world", "body", "joint", "geom", "elbow", 
     ids=lambda change: next(iter(change.values()))[:24],
 )
 def test_other_features_are_left_to_mujoco(change, tmp_path):
-    Simulation(Blueprint([Robot(tmp_path / "plain.xml", ARM.format(**PLAIN_ARM))]), 1, "compiled", compile_contacts=False)
+    Backend([Robot(tmp_path / "plain.xml", ARM.format(**PLAIN_ARM))], 1, "compiled", compile_contacts=False)
     env = Robot(tmp_path / "robot.xml", ARM.format(**PLAIN_ARM | change))
     with pytest.raises(BackendError, match="the model has"):
-        Simulation(Blueprint([env]), 1, "compiled", compile_contacts=False)
+        Backend([env], 1, "compiled", compile_contacts=False)
     compare_steps(env, "mujoco", steps=30)
 
 

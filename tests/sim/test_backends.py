@@ -2,17 +2,20 @@
 
 import subprocess
 import sys
+import time
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 import own_robot
 import pytest
 from gymnasium.envs.mujoco.swimmer_v5 import SwimmerEnv
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv
-from support import BACKENDS, MUJOCO_TASKS, make, plain_returns, randomised, reacher, record
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
+from support import BACKENDS, make, plain_returns, randomised, reacher, record
+from tracing import assert_steps_like_the_env, plant
 
-from sb3_pes import BackendError, register_task
+from sb3_pes import BackendError, BatchedTask, register_task
 from sb3_pes.jit import native
 from sb3_pes.jit.kernel import Kernel
 
@@ -21,9 +24,31 @@ class SwimmerSubclass(SwimmerEnv):
     pass
 
 
+class Untraceable(own_robot.Crane):
+    def step(self, action):
+        return super().step(action + 0 * time.time())
+
+
+class CraneTask(BatchedTask):
+    def observe(self, data):
+        return np.concatenate([data.qpos, data.qvel], axis=1)
+
+    def reward(self, before, after, action):
+        return -np.sum(after.site_xpos[:, 0, :2] ** 2, axis=1) - self.env.effort_cost * np.sum(action**2, axis=1)
+
+    def terminated(self, data):
+        return (np.abs(data.qpos[:, 2:]) > 3).any(axis=1)
+
+    def reset(self, rng, n):
+        return rng.uniform(-1, 1, (n, 4)) * [1, 1, 0.3, 0.3], np.zeros((n, 4))
+
+
+register_task(Untraceable)(CraneTask)
+
+
 def crane_with(method, replacement):
-    env_class = type("OtherCrane", (own_robot.Crane,), {})
-    register_task(env_class)(type("Wrong", (own_robot.CraneTask,), {method: replacement}))
+    env_class = type("OtherCrane", (Untraceable,), {})
+    register_task(env_class)(type("Wrong", (CraneTask,), {method: replacement}))
     return make("pgpe", gym.wrappers.TimeLimit(env_class(), 5))
 
 
@@ -42,14 +67,15 @@ def with_replaced_method():
         (lambda: "Crane-v0", "compiled", "it reproduces the env"),
         (lambda: "Hopper-v5", "mujoco", "geoms that can touch"),
         (lambda: "Humanoid-v5", "mujoco", "geoms that can touch"),
-        (lambda: "Swimmer-v4", "env", "has no batched task"),
-        (lambda: "CartPole-v1", "env", "has no batched task"),
-        (lambda: gym.wrappers.TimeLimit(SwimmerSubclass(), 5), "env", "SwimmerSubclass has no batched task"),
-        (lambda: gym.wrappers.ClipReward(reacher(), -1, 1), "env", "the wrapper ClipReward"),
-        (lambda: Monitor(reacher(), info_keywords=("reward_dist",)), "env", "info keywords"),
-        (with_replaced_method, "env", "control_cost method has been replaced"),
-        (lambda: DummyVecEnv([lambda: reacher(5), lambda: reacher(6)]), "env", "horizons differ"),
-        (lambda: DummyVecEnv([reacher, lambda: reacher(reward_dist_weight=2)]), "env", "settings differ"),
+        (lambda: "Swimmer-v4", "compiled", "it reproduces the env"),
+        (lambda: gym.wrappers.TimeLimit(SwimmerSubclass(), 5), "compiled", "it reproduces the env"),
+        (lambda: Monitor(reacher(), info_keywords=("reward_dist",)), "compiled", "it reproduces the env"),
+        (with_replaced_method, "compiled", "it reproduces the env"),
+        (lambda: DummyVecEnv([lambda: reacher(5), lambda: reacher(6, reward_dist_weight=2)]), "compiled", "it reproduces"),
+        (lambda: gym.wrappers.TimeLimit(Untraceable(), 5), "compiled", "it reproduces the env"),
+        (lambda: gym.wrappers.ClipReward(gym.wrappers.TimeLimit(Untraceable(), 5), -1, 1), "env", "the wrapper ClipReward"),
+        (lambda: DummyVecEnv([reacher, lambda: gym.wrappers.ClipReward(reacher(), -1, 1)]), "env", "the envs"),
+        (lambda: VecFrameStack(DummyVecEnv([reacher]), 2), "env", "can't see through VecFrameStack"),
     ],
 )
 def test_the_log_says_which_back_end_and_why(env, backend, reason, capsys):
@@ -82,7 +108,7 @@ def test_a_wrong_batched_task_is_caught_by_the_self_check(method, wrong, named):
 
 
 def test_an_env_with_a_clock_of_its_own_is_caught():
-    class Counting(own_robot.Crane):
+    class Counting(Untraceable):
         steps = 0
 
         def reset_model(self):
@@ -94,7 +120,7 @@ def test_an_env_with_a_clock_of_its_own_is_caught():
             observation, reward, terminated, *rest = super().step(action)
             return observation, reward, terminated or self.steps > 200, *rest
 
-    register_task(Counting)(own_robot.CraneTask)
+    register_task(Counting)(CraneTask)
     with pytest.warns(UserWarning, match="attribute steps"):
         assert make("pgpe", Counting()).active_backend == "env"
 
@@ -112,21 +138,15 @@ def test_a_malformed_batched_task_is_an_error(method, wrong, message):
         crane_with(method, wrong).learn(1)
 
 
-@pytest.mark.parametrize("task", MUJOCO_TASKS)
-def test_gymnasiums_tasks_pass_the_self_check_quietly(task, capfd):
-    assert make("pgpe", f"{task}-v5", backend="mujoco").active_backend == "mujoco"
-    assert "unstable" not in "".join(capfd.readouterr())
-
-
 def test_a_task_that_does_not_trace_still_uses_compiled_physics():
-    class Untraceable(own_robot.CraneTask):
-        def observe(self, data):
-            return np.ascontiguousarray(super().observe(data), dtype=float)
-
-    register_task(env_class := type("OtherCrane", (own_robot.Crane,), {}))(Untraceable)
-    slow, fast = (make("gpomdp", gym.wrappers.TimeLimit(each(), 5)) for each in (env_class, own_robot.Crane))
+    slow = crane_with("observe", lambda self, data: np.ascontiguousarray(CraneTask.observe(self, data), dtype=float))
+    fast = make("pgpe", gym.wrappers.TimeLimit(Untraceable(), 5))
     np.testing.assert_allclose(record(slow, 40).returns, record(fast, 40).returns, rtol=1e-9)
     assert slow.active_backend == "compiled"
+
+
+def test_a_batched_task_serves_a_batched_env():
+    assert assert_steps_like_the_env(lambda: gym.wrappers.TimeLimit(Untraceable(), 5), 12)
 
 
 def still_pendulum():
@@ -146,6 +166,8 @@ EDITS = {
     "timestep": lambda env: setattr(env.unwrapped.model.opt, "timestep", 0.02),
     "setting": lambda env: setattr(env.unwrapped, "_healthy_reward", 2.0),
     "horizon": lambda env: setattr(env, "_max_episode_steps", 3),
+    "method": lambda env: setattr(env.unwrapped, "_get_rew", lambda x, y, terminated: (x, {})),
+    "start": lambda env: np.put(env.unwrapped.init_qpos, 1, 0.2),
 }
 
 
@@ -175,6 +197,32 @@ def test_a_model_edited_at_every_iteration_stops_being_compiled():
         env.unwrapped.model.body_mass[2] *= 1.1
         model.learn(1)
     assert model.active_backend == "mujoco"
+
+
+BONUS = 1.0
+
+
+def test_edits_of_globals_classes_and_closures_take_effect_and_numbers_compile_once(monkeypatch):
+    weights = {"reward": 1.0}
+    env_class = plant(advance=lambda env, action: BONUS * env.scale * weights["reward"], scale=1.0, gain=0.0)
+    model, simulations = make("pgpe", env_class()), set()
+    for value in range(1, 20):
+        monkeypatch.setitem(globals(), "BONUS", float(value))
+        env_class.scale = weights["reward"] = float(value)
+        assert record(model, 1).returns[0][0] == 20 * value**3
+        simulations.add(model.player().backend.simulation)
+    assert len(simulations) == 2
+    env_class.advance = lambda env, action: -1
+    assert record(model, 1).returns[0][0] == -20 and model.active_backend == "compiled"
+
+
+def test_a_mujoco_callback_leads_to_the_env_back_end():
+    model = make("pgpe").learn(1)
+    mujoco.set_mjcb_passive(lambda model, data: None)
+    try:
+        assert model.learn(1).active_backend == "env"
+    finally:
+        mujoco.set_mjcb_passive(None)
 
 
 SOURCE = "define i32 @answer() { ret i32 42 }"
@@ -208,4 +256,4 @@ def test_runs_that_start_together_share_the_cache(tmp_path, monkeypatch):
 def test_compiled_episodes_run_without_returning_to_python_at_each_step(variant, monkeypatch):
     model, calls, run = make(variant, reacher(200)).learn(1), [], Kernel.__call__
     monkeypatch.setattr(Kernel, "__call__", lambda *arguments: calls.append(run(*arguments)))
-    assert model.learn(1).num_timesteps == 800 and len(calls) <= 3
+    assert model.learn(1).num_timesteps == 800 and len(calls) <= 2

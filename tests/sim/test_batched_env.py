@@ -7,6 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 from support import make
+from tracing import Plant, assert_steps_like_the_env, batched
 
 from sb3_pes import BackendError, make_batched_env
 
@@ -19,7 +20,7 @@ from sb3_pes import BackendError, make_batched_env
         ("Hopper-v5", "mujoco"),
         ("Pusher-v5", "mujoco"),
         ("Ant-v5", "mujoco"),
-        ("Pendulum-v1", "env"),
+        ("Pendulum-v1", "compiled"),
     ],
 )
 def test_it_steps_resets_and_seeds_like_a_dummy_vec_env(env_id, backend):
@@ -53,6 +54,36 @@ def test_an_edit_in_mid_episode_takes_effect(backend):
     np.testing.assert_allclose(*results, atol=1e-6)
 
 
+CALLS = {
+    "set_state": lambda venv: venv.env_method("set_state", np.full(5, 0.5), np.ones(5), indices=1),
+    "set_attr": lambda venv: venv.env_method("set_wrapper_attr", "_ctrl_cost_weight", 3.0, indices=[0, 2]),
+    "push": lambda venv: np.put(venv.get_attr("data", 2)[0].xfrc_applied, 6, 500),
+    "mass": lambda venv: np.put(venv.get_attr("model", 0)[0].body_mass, 1, 500),
+    "reset": lambda venv: venv.env_method("reset", seed=3, indices=0),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("backend", ["compiled", "mujoco"])
+def test_calls_act_on_single_simulations(backend, call):
+    pair = [make_batched_env("Swimmer-v5", 3, each, seed=0, max_episode_steps=6) for each in (backend, "env")]
+    for venv in pair:
+        venv.reset(), venv.step(np.ones((3, 2), np.float32))
+        CALLS[call](venv)
+    assert assert_steps_like_the_env(None, 8, backend, 1e-5, pair)
+
+
+def test_attributes_are_each_simulations_own():
+    venv = batched(Plant)
+    venv.reset()
+    observations = venv.step(np.ones((3, 1)))[0]
+    venv.set_attr("t", 5, indices=1)
+    venv.set_attr("label", "second", indices=1)
+    assert [info["t"] for info in venv.step(np.ones((3, 1)))[3]] == venv.get_attr("t") == [2, 6, 2]
+    assert venv.get_attr("label", 1) == ["second"] and not venv._real
+    np.testing.assert_allclose(np.array(venv.get_attr("x"))[:, 1], observations[:, 1] + 0.3)
+
+
 def test_ars_trains_on_it_under_monitor_and_normalize():
     venv = VecNormalize(
         VecMonitor(make_batched_env("InvertedPendulum-v5", 1, seed=0, max_episode_steps=100)), norm_reward=False
@@ -67,7 +98,7 @@ def test_our_algorithms_see_through_it():
 
 def test_it_renders_the_chosen_simulation(monkeypatch):
     venv = make_batched_env("InvertedPendulum-v5", 3, seed=0, render_mode="rgb_array")
-    env, observations = venv.template.unwrapped, venv.reset()
+    env, observations = venv.envs[0].unwrapped, venv.reset()
     monkeypatch.setattr(env.mujoco_renderer, "render", lambda mode: env.state_vector())  # no OpenGL needed
     np.testing.assert_array_equal(venv.render(), observations[0])
     np.testing.assert_array_equal(venv.get_images(), observations)

@@ -31,7 +31,7 @@ LINES = {
     "joining": "np.concatenate([x, [a]]), np.stack([x, -x], 1), np.vstack([m, m]), np.append(x, a), np.insert(x, 2, a), np.column_stack([x, x])",
     "moving": "np.roll(x, 2), np.roll(x, k), np.tile(x, 2), x.repeat(2), np.delete(x, 1), m.T, np.flip(m, 1), np.pad(x, 2, constant_values=a), np.triu(m)",
     "splitting": "np.split(x, 3)[1], m.flatten(), np.squeeze(m[:1]), np.atleast_2d(a), x[::-2], m[:, 1], m[..., None], x[[3, 0]], m.tolist(), x[0].item()",
-    "tables": "TABLE[k], TABLE[-k], TABLE[k : k + 3], GRID[k], GRID[k, k + 1], GRID[k][k], GRID[:, k], x[k], TABLE[abs(x).astype(int)], x[:k].sum()",
+    "tables": "TABLE[k], TABLE[-k], TABLE[k : k + 3].sum(), TABLE[k + 36 : k + 39].mean(), GRID[k], GRID[k, k + 1], GRID[k][k], GRID[:, k], x[k], TABLE[abs(x).astype(int)], x[:k].sum()",
     "masks": "x[x > 0].sum(), len(x[x > 1]), np.flatnonzero(x > 0).sum(), np.where(x > 0, x, k), np.select([x > 1, x > 0], [x, -x]), np.isin(k, [1, 2])",
     "reductions": "m.sum(0), m.prod(1), m.max(), np.min(m, 1, keepdims=True), m.mean(1), x.std(), np.var(x, ddof=1), np.ptp(x), (x > 0).any(), np.count_nonzero(x > 0)",
     "running": "x.cumsum(), np.cumprod(m, 1), np.diff(x, 2), np.trapezoid(x, dx=0.1), np.average(x, weights=np.arange(6)), statistics.mean([a, b])",
