@@ -158,11 +158,19 @@ class Backend:
             self._failed["compiled"] = "forces are applied to its MjData"
         self._choose()
 
+    def _follow_workers(self, mirror: Mirror, simulation: Simulation) -> None:
+        n_programs = mirror.n_programs
+        if mirror.refresh():
+            self._chosen_for = self._layout()
+            simulation.check_current(self.envs)
+            if mirror.n_programs != n_programs:
+                raise Edited
+
     def refresh(self) -> bool:
         """Choose again if the envs have been edited, and say whether they were."""
         try:
-            if self._mirror is not None and self.simulation is not None and self._mirror.refresh():
-                self._chosen_for = self._layout()
+            if self._mirror is not None and self.simulation is not None:
+                self._follow_workers(self._mirror, self.simulation)
             if self._chosen_for is None or self._layout() != self._chosen_for:
                 raise Edited
             if self.simulation is not None and (self.simulation.resets_itself or self.audit is None):

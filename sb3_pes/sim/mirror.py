@@ -5,6 +5,7 @@ So each worker traces its env too, and a copy is used only if it gives the same 
 """
 
 import functools
+import io
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -77,7 +78,8 @@ def _report(is_first: bool, env: gym.Env) -> object:
 
 class Mirror:
     def __init__(self, venv: SubprocVecEnv) -> None:
-        self._venv, self._verified = venv, set[str]()
+        self._venv, self.n_programs = venv, 0  # how often the originals have been traced anew
+        self._programs: dict[int, tuple[list[Place], str]] = {}
         self.envs: list[gym.Env] = []
 
     def call(self, functions: Sequence[Callable[[gym.Env], Any]]) -> list[Any]:
@@ -89,24 +91,41 @@ class Mirror:
     def refresh(self) -> bool:
         """Replace the copies whose originals have been edited, and say whether any were. Raises `Refused`."""
         reports = self.call([functools.partial(_report, not self.envs)] * self._venv.num_envs)
-        copies = dict(enumerate(self.envs))
+        if obstacles := next((report for report in reports if isinstance(report, list)), None):
+            raise Refused(obstacles)
+        if not any(reports):
+            return False
+        copies, earlier = dict(enumerate(self.envs)), dict(self._programs)
         for index, report in enumerate(reports):
-            if isinstance(report, list):
-                raise Refused(report)
             if report is not None:
-                copies[index] = self._load(*report)
+                copies[index], self._programs[index] = _load(report[0]), report[1:]
         self.envs[:] = copies.values()
-        return any(reports)
+        if self._programs != earlier:
+            self.n_programs += 1
+            self._verify()
+        return True
 
-    def _load(self, data: bytes, inputs: list[Place], digest: str) -> gym.Env:
-        try:
-            env = pickle.loads(data)
-        except Exception as error:
-            raise Refused([Obstacle(f"a worker's env can't be copied ({type(error).__name__}: {error})")]) from error
-        if (
-            digest not in self._verified
-            and Blueprint([env], inputs, (), False, may_reset_for_real=False).program.digest() != digest
-        ):
-            raise Refused([Obstacle("a copy of a worker's env is not the same as the env", "Use a DummyVecEnv.")])
-        self._verified.add(digest)
-        return env
+    def _verify(self) -> None:
+        examples = {digest: (self.envs[index], inputs) for index, (inputs, digest) in self._programs.items()}
+        for digest, (env, inputs) in examples.items():
+            if Blueprint([env], inputs, (), in_full=False, may_reset_for_real=False).program.digest() != digest:
+                self.envs.clear()
+                self._programs.clear()
+                raise Refused([Obstacle("a copy of a worker's env is not the same as the env", "Use a DummyVecEnv.")])
+
+
+class _Unpickler(pickle.Unpickler):
+    """Classes that come by value become one copy for all workers. cloudpickle would overwrite the user's own."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if not name.startswith("_make_skeleton_"):
+            return found
+        return lambda *args: found(*args[:-2], f"mirror of {args[1]}", args[-1])
+
+
+def _load(data: bytes) -> gym.Env:
+    try:
+        return _Unpickler(io.BytesIO(data)).load()
+    except Exception as error:
+        raise Refused([Obstacle(f"a worker's env can't be copied ({type(error).__name__}: {error})")]) from error

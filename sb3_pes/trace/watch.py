@@ -13,6 +13,9 @@ from sb3_pes.trace.paths import MISSING, Path, item, own
 from sb3_pes.trace.values import CONTENT, Array
 
 
+_MAX_REMEMBERED = 1024
+
+
 def _outline(real: Any) -> Hashable:
     """What a trace relies on in a value, besides its content and its parts."""
     if is_atom(real):
@@ -101,6 +104,8 @@ class Watch:
             else:
                 reals[path] = real
         if not found:
+            if len(self._checked) > _MAX_REMEMBERED:
+                del self._checked[next(iter(self._checked))]
             self._checked[id(root)] = root, self._quick_check(reals)
         return found
 
