@@ -23,6 +23,7 @@ class _FixedSigma(EpisodicPolicyGradient):
 
     def _make_sigma_rule(self, saved_sigma: object) -> SigmaRule:
         default = default_sigma(self._noise_on, self.action_space, changing=False)
+        self.sigma_is_default |= saved_sigma is None
         return PhasedSigma(checks.optional(checks.positive, "sigma", saved_sigma) or default)
 
     @classmethod
@@ -52,6 +53,7 @@ class PES(EpisodicPolicyGradient):
         return Schedule(self.settings, default_sigma(self.settings.exploration, self.action_space, changing=True))
 
     def _make_sigma_rule(self, saved_sigma: object) -> SigmaRule:
+        self.sigma_is_default |= not self._own_schedule().has_set_sigma
         self.sigma_max = first = self._own_schedule().sigma(0)
         return PhasedSigma(checks.positive("sigma", saved_sigma) if self.iteration else first)
 
@@ -65,6 +67,7 @@ class SLPG(EpisodicPolicyGradient):
 
     def _make_sigma_rule(self, saved_sigma: object) -> SigmaRule:
         settings = self.settings
+        self.sigma_is_default |= settings.sigma_init is settings.sigma_min is settings.sigma_max is None
         self.sigma_init = settings.first_sigma(default_sigma(settings.exploration, self.action_space, changing=True))
         if settings.sigma_learning_rate is None and settings.natural_gradient:
             self.sigma_learning_rate = 0.02  # θ's rate is in other units

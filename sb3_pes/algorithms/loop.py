@@ -1,6 +1,7 @@
 """The one learning loop: σ → noise → episodes → gradient → update."""
 
 import contextlib
+import copy
 import functools
 import signal
 import threading
@@ -9,20 +10,24 @@ from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.type_aliases import MaybeCallback
 from threadpoolctl import ThreadpoolController
 
 from sb3_pes import checks
-from sb3_pes.algorithms import logs
+from sb3_pes.algorithms import logs, outcome
 from sb3_pes.algorithms.cadence import Cadence, leaves
 from sb3_pes.algorithms.saving import SavedModel
 from sb3_pes.envs.normalization import Normalization
 from sb3_pes.envs.record import describe_env
 from sb3_pes.errors import DivergenceError
 from sb3_pes.gradient.noise import EXPLORATIONS, Estimate
+from sb3_pes.gradient.shape import Reach, Shape
 from sb3_pes.policy.statistics import standardizer
+from sb3_pes.policy.units import half_ranges, middles
 from sb3_pes.rollout.batch import Batch, Plan
 from sb3_pes.rollout.player import Player
+from sb3_pes.sigma import measuring
 from sb3_pes.sigma.callback import SigmaScheduleCallback
 from sb3_pes.sigma.rules import PhasedSigma
 from sb3_pes.sigma.schedule import Schedule
@@ -51,30 +56,70 @@ class EpisodicPolicyGradient(SavedModel):
 
     def _iterate(self) -> Batch:
         player = self.player()
-        sigma = np.full(self.noise_size, self.sigma)
-        plan = self._draw_noise(player, sigma)
+        if self._reach is None and (reach := self.reach()) is not None:
+            self._measure_reach(player, reach)
+        noise = self.noise_shape(self.reach()).times(self.sigma)
+        plan = self._draw_noise(player, noise)
         batch = player.play(plan)
-        estimate = self._estimate(player, plan, batch, sigma)
+        estimate = self._estimate(player, plan, batch, noise)
         self._update(player, plan, batch, estimate)
         return batch
 
-    def _draw_noise(self, player: Player, sigma: np.ndarray) -> Plan:
+    def _draw_noise(self, player: Player, noise: Shape, is_probe: bool = False) -> Plan:
         # A function of the seed and the iteration alone, so there is no generator state to lose or to save.
         rng = np.random.Generator(np.random.SFC64([self._noise_seed or 0, self.iteration]))
         controller, theta = player.adapt(self.policy.controller()), self.policy.parameters_to_vector()
-        return EXPLORATIONS[self.settings.exploration](self.settings).plan(controller, theta, sigma, rng, self.iteration)
+        plan = EXPLORATIONS[self.settings.exploration](self.settings).plan(controller, theta, noise, rng, self.iteration)
+        return copy.replace(plan, rng=np.random.default_rng([self._noise_seed or 0, self.iteration, 1])) if is_probe else plan
 
-    def _estimate(self, player: Player, plan: Plan, batch: Batch, sigma: np.ndarray) -> Estimate:
-        if self.iteration == 0 and batch.steps is not None:
-            statistics = self.policy.statistics
-            if player.stack.bypassed.is_blank if statistics is None else statistics.seen().n == 0:
-                # This batch saw raw observations, but the step will be applied to normalised ones.
-                batch.steps.inputs[batch.alive] = standardizer(batch.observations)(batch.steps.inputs[batch.alive])
+    def _probe(self, player: Player, reach: Reach, factor: float, teaches: bool = False) -> np.ndarray:
+        """The returns of a batch from fixed resets, at `factor` times the noise. Only the statistics may learn from it."""
+        plan = self._draw_noise(player, self.noise_shape(reach).times(self.sigma * factor), is_probe=True)
+        try:
+            batch = player.play(plan)
+        except DivergenceError:
+            if teaches:
+                raise
+            return np.full(plan.n_episodes, -1e100)
+        with _uninterrupted():
+            if teaches:
+                self.policy.update_statistics(batch.observations)
+                self._outcome |= outcome.of_the_start(batch)
+            self._count(player, plan, batch)
+        return batch.returns
+
+    def _measure_reach(self, player: Player, reach: Reach) -> None:
+        """Fit a default σ to the plant and to the controller."""
+        is_warm = self.policy.acts(middles(self.action_space)) and self.policy.acts(np.zeros(self.policy.n_outputs))
+        quiet, halves = self._probe(player, reach, 0.0, teaches=True), half_ranges(self.action_space)
+        if is_warm:
+            factor = measuring.for_a_working_controller(functools.partial(self._probe, player, reach), quiet, np.isinf(halves).all())
+            reach, self._outcome["is_warm"] = Reach(reach.actions * factor, reach.hidden * min(factor, 1.0)), True
+        elif isinstance(self.action_space, spaces.Box):
+
+            def scaled(factor: float) -> Reach:
+                return reach._replace(actions=reach.actions * np.where(np.isinf(halves), factor, min(factor, 1.0)))
+
+            per_episode = self.settings.exploration == "parameter"
+            play = lambda factor: self._probe(player, scaled(factor), 1.0)  # noqa: E731
+            reach = scaled(measuring.from_scratch(play, quiet, np.isinf(halves).any(), per_episode))
+        self._reach = reach.actions.tolist(), reach.hidden
+
+    def _estimate(self, player: Player, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
+        if self.iteration == 0 and batch.steps is not None and player.stack.bypassed.is_blank:
+            # This batch saw raw observations, but the step will be applied to normalised ones.
+            batch.steps.inputs[batch.alive] = standardizer(batch.observations)(batch.steps.inputs[batch.alive])
         with np.errstate(all="ignore"):
-            estimate = EXPLORATIONS[self.settings.exploration](self.settings).estimate(self.policy.network, plan, batch, sigma)
+            estimate = EXPLORATIONS[self.settings.exploration](self.settings).estimate(self.policy.network, plan, batch, noise)
         if not np.isfinite(np.concatenate(estimate)).all():
             raise DivergenceError("The gradient is NaN or infinite.")
         return estimate
+
+    def _count(self, player: Player, plan: Plan, batch: Batch) -> None:
+        player.record(plan, batch)
+        self._episode_num += len(batch.lengths)
+        self.num_timesteps += batch.observations.n
+        self._lifetime_steps += batch.observations.n
 
     def _update(self, player: Player, plan: Plan, batch: Batch, estimate: Estimate) -> None:
         rate = self.sigma_rule.learning_rate or self.lr_schedule(self._current_progress_remaining)
@@ -82,13 +127,13 @@ class EpisodicPolicyGradient(SavedModel):
         logs.record_update(self, rate, estimate)
         with _uninterrupted():
             self.policy.ascend(estimate.direction, rate)
-            self.sigma_rule.end_iteration(batch.observations.n, estimate.log_sigma, self._sigma_rate(rate))
             self.policy.update_statistics(batch.observations)
-            player.record(plan, batch)
+            self._count(player, plan, batch)
+            self.sigma_rule.end_iteration(self.num_timesteps - self._counted_steps, estimate.log_sigma, self._sigma_rate(rate))
+            self._counted_steps = self.num_timesteps
+            outcome.note(self._outcome, batch)
             self.iteration += 1
             self._n_updates += 1
-            self._episode_num += len(batch.lengths)
-            self.num_timesteps += batch.observations.n
 
     def _sigma_rate(self, learning_rate: float) -> float:
         return learning_rate
@@ -100,6 +145,7 @@ class EpisodicPolicyGradient(SavedModel):
         """Move σ along `schedule` for the rest of this call of `learn`."""
         assert isinstance(self.sigma_rule, PhasedSigma)
         steps_left = self._total_timesteps - self.num_timesteps
+        self.sigma_rule.rewind(schedule, self._lifetime_steps, steps_left)
         self.sigma_rule.follow(schedule, steps_left, self.settings.max_iterations, self.iteration)
 
     def progress(self) -> float:
@@ -131,7 +177,7 @@ class EpisodicPolicyGradient(SavedModel):
         with Normalization(self.env).frozen():
             name = tb_log_name or type(self).__name__
             total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps, name, progress_bar)
-        self.env_record = describe_env(self.player().venv)
+        self.env_record, self._counted_steps = describe_env(self.player().venv), self.num_timesteps
         if self.iteration >= (self.settings.max_iterations or np.inf):
             warnings.warn(f"Nothing to do: the model has reached max_iterations={self.settings.max_iterations}.", stacklevel=2)
         n_schedules = sum(isinstance(each, SigmaScheduleCallback) for each in leaves(callback, open_subclasses=True))
@@ -155,6 +201,8 @@ class EpisodicPolicyGradient(SavedModel):
                 going = cadence.replay(batch)
                 callback.on_rollout_end()
         callback.on_training_end()
+        if going and total_timesteps and (advice := outcome.diagnose(self._outcome, self)):
+            warnings.warn(advice, stacklevel=2)
         return self
 
 

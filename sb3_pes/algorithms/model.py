@@ -17,8 +17,10 @@ from sb3_pes.algorithms.settings import Settings
 from sb3_pes.envs.normalization import Normalization, VecStatistics, coefficients
 from sb3_pes.envs.record import EnvRecord, describe_env
 from sb3_pes.envs.spaces import check_spaces
+from sb3_pes.gradient.shape import Reach, Shape, parameter_shape
 from sb3_pes.policy.controller import Controller, Normalizer
 from sb3_pes.policy.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
+from sb3_pes.policy.units import half_ranges, typical_size
 from sb3_pes.rollout.player import Player
 from sb3_pes.sigma.rules import SigmaRule
 
@@ -78,6 +80,10 @@ class Model(BaseAlgorithm):
         self._noise_seed: int | None = None
         self._policy_defaults: dict[str, object] = {}
         self._vec_statistics: VecStatistics | None = None
+        self.sigma_is_default = False
+        self._reach: tuple[list[float], float] | None = None  # of a default σ, once measured
+        self._lifetime_steps = 0
+        self._outcome: dict[str, float] = {}
         self._player: Player | None = None
         if env is not None:
             env = maybe_make_env(env, verbose)
@@ -110,6 +116,7 @@ class Model(BaseAlgorithm):
             self._noise_seed = int(np.random.randint(2**31))
         self._setup_policy()
         self.sigma_rule = self.policy.sigma_source = self._make_sigma_rule(vars(self).pop("sigma", None))
+        self.sigma_rule.shaper = self._spread
         self.sigma_rule.position = vars(self).pop("sigma_schedule_position", 0.0)
 
     def _setup_learning_rate(self) -> None:
@@ -121,6 +128,11 @@ class Model(BaseAlgorithm):
             self.learning_rate = checks.non_negative("learning_rate", self.learning_rate)
         self._setup_lr_schedule()
 
+    @property
+    def rescales(self) -> bool:
+        """Whether the plant's units are taken care of. An explicit `normalize_obs=False` leaves everything raw."""
+        return self.policy_kwargs.get("normalize_obs") is not False
+
     def _setup_policy(self) -> None:
         given = self.policy_class
         self.policy_class = given = self._get_policy_from_name(given) if isinstance(given, str) else given
@@ -129,9 +141,12 @@ class Model(BaseAlgorithm):
         self._policy_defaults = self._policy_defaults or {
             "normalize_obs": Normalization(self.env).statistics is None,
             "optimizer_class": "SGD" if self.settings.natural_gradient else "Adam",
-        }
+        } | ({"with_bias": True} if issubclass(given, LinearPolicy) and self.rescales else {})
         arguments = {**self._policy_defaults, **self.policy_kwargs, "exploration": self.settings.exploration}
         self.policy = self.policy_class(self.observation_space, self.action_space, **arguments).to(self.device)
+        if self.rescales:
+            self.policy.start_in_the_middle()
+        self.policy.outer_normalizer = self._outer_normalizer
         self.policy.seed_noise(self._noise_seed)
         self._check_env()
         self.policy.optimizer  # noqa: B018  (bad optimiser arguments should fail now)
@@ -151,9 +166,6 @@ class Model(BaseAlgorithm):
             trained, now = ("without", "one") if env_statistics else ("under", "none")
             raise ValueError(f"The model was trained {trained} a VecNormalize with norm_obs=True, but its env has {now}")
         self._vec_statistics = env_statistics
-        statistics, is_default = self.policy.statistics, "normalize_obs" not in self.policy_kwargs
-        if statistics is not None and is_default and statistics.seen().n == 0 and self.policy.is_acting():
-            statistics.hold_at_identity()
 
     def vec_normalize_statistics(self) -> VecStatistics | None:
         """Those of the VecNormalize that θ was trained under, if any. They are saved with the model."""
@@ -163,10 +175,12 @@ class Model(BaseAlgorithm):
 
     def deployed_controller(self) -> Controller:
         """The whole way from a raw observation to an action: the policy's, with those statistics folded in."""
-        controller, statistics = self.policy.controller(), self.vec_normalize_statistics()
-        if statistics is None:
-            return controller
-        return copy.replace(controller, normalizer=Normalizer(*coefficients(statistics, self.observation_space.shape)))
+        controller = self.policy.controller()
+        return copy.replace(controller, normalizer=self._outer_normalizer() or controller.normalizer)
+
+    def _outer_normalizer(self) -> Normalizer | None:
+        statistics = self.vec_normalize_statistics()
+        return None if statistics is None else Normalizer(*coefficients(statistics, self.observation_space.shape))
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the global generators, the env, and the noise of training and of `predict`."""
@@ -195,7 +209,24 @@ class Model(BaseAlgorithm):
 
     @sigma.setter
     def sigma(self, value: float) -> None:
-        self.sigma_rule.value = checks.positive("sigma", value)
+        self.sigma_rule.value, self.sigma_is_default = checks.positive("sigma", value), False
+
+    def reach(self) -> Reach | None:
+        """How far a default σ goes, over its nominal value. One that the user has set is taken as it is."""
+        if not (self.sigma_is_default and self.rescales):
+            return None
+        if self._reach is not None:
+            return Reach(np.array(self._reach[0]), self._reach[1])
+        halves, size = half_ranges(self.action_space), typical_size(self.action_space)
+        return Reach(np.where((halves > 0) & (halves < np.inf), halves, size) / size, 1 / size)
+
+    def noise_shape(self, reach: Reach | None) -> Shape:
+        if self.settings.exploration == "action":
+            return Shape(np.ones(self.policy.n_outputs) if reach is None else reach.actions)
+        return parameter_shape(self.policy, reach, self.iteration)
+
+    def _spread(self, noise: np.ndarray) -> np.ndarray:
+        return self.noise_shape(self.reach()).spread(noise) if self.iteration else noise
 
     @property
     def sigma_schedule_position(self) -> float:

@@ -15,7 +15,7 @@ from sb3_pes.algorithms.model import Env, Model
 from sb3_pes.algorithms.pickles import read_objects, sample_schedule, sampled_schedule
 from sb3_pes.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class SavedModel(Model):
@@ -40,6 +40,8 @@ class SavedModel(Model):
         for name, saved in vars(self).pop("_saved_settings", {}).items():
             if (now := vars(self).get(name, saved)) != saved:
                 raise ValueError(f"This model was trained with {name}={saved!r}, which can't become {now!r}")
+        if self.format_version == 1:
+            self._lifetime_steps = self.num_timesteps
         super()._setup_model()
 
     def _excluded_save_params(self) -> list[str]:
@@ -54,7 +56,7 @@ class SavedModel(Model):
         """Save the whole training state. A file at `path` is replaced only once the new one is complete."""
         stored = copy.copy(self)
         vars(stored).update(vars(self.settings), sigma=self.sigma, sigma_schedule_position=self.sigma_schedule_position)
-        vars(stored).update(format_version=self.format_version, algorithm=self._family())
+        vars(stored).update(format_version=FORMAT_VERSION, algorithm=self._family())
         vars(stored)["_saved_settings"] = {name: getattr(self, name) for name in self.fixed_settings}
         stored._vec_statistics = self.vec_normalize_statistics()
         stored.num_timesteps, stored.true_timesteps = self.true_timesteps or self.num_timesteps, None
@@ -92,6 +94,7 @@ class SavedModel(Model):
         for name, reason in lost.items():
             raise ValueError(f"This model's {name} needs {reason} Or replace it whole: custom_objects={{{name!r}: ...}}.")
         model = super().load(path, env, device, objects, print_system_info, force_reset, **kwargs)
+        model.sigma_is_default &= not any(kwargs.get(name) for name in ("sigma", "sigma_max", "sigma_final"))
         if lost_schedule:
             model._replace_lost_schedule()
         return model

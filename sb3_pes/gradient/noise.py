@@ -9,6 +9,7 @@ from torch import nn
 from sb3_pes import checks
 from sb3_pes.gradient import estimators
 from sb3_pes.gradient.fisher import LinearModel, NetworkModel
+from sb3_pes.gradient.shape import Shape
 from sb3_pes.policy.controller import Controller, DenseNetwork
 from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, mirror
 
@@ -41,22 +42,24 @@ class Exploration:
         self.settings, self.n_episodes, self.gamma = settings, settings.n_episodes, settings.gamma
         self.n_groups = (self.n_episodes + 1) // 2 if settings.mirrored else self.n_episodes
 
-    def plan(self, controller: Controller, theta: np.ndarray, sigma: np.ndarray, rng: np.random.Generator, turn: int) -> Plan:
+    def plan(self, controller: Controller, theta: np.ndarray, noise: Shape, rng: np.random.Generator, turn: int) -> Plan:
         raise NotImplementedError
 
-    def estimate(self, network: nn.Module, plan: Plan, batch: Batch, sigma: np.ndarray) -> Estimate:
+    def estimate(self, network: nn.Module, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
         raise NotImplementedError
 
 
 class ParameterExploration(Exploration):
     """θ + σz, drawn once per episode (PGPE)."""
 
-    def plan(self, controller: Controller, theta: np.ndarray, sigma: np.ndarray, rng: np.random.Generator, turn: int) -> Plan:
-        noise = mirror(rng.standard_normal((self.n_groups, len(theta))), self.n_episodes, axis=0)
-        thetas = theta + sigma * noise
-        return Plan(controller, thetas, self.n_episodes, self.n_groups, self.gamma, rng, turn, theta_noise=noise)
+    def plan(self, controller: Controller, theta: np.ndarray, noise: Shape, rng: np.random.Generator, turn: int) -> Plan:
+        # Only dimensions that have an effect draw, so that one without doesn't change what the others get.
+        draws, is_used = np.zeros((self.n_groups, len(theta))), noise.scales > 0
+        draws[:, is_used] = rng.standard_normal((self.n_groups, is_used.sum()))
+        draws = mirror(draws, self.n_episodes, axis=0)
+        return Plan(controller, theta + noise.spread(draws), self.n_episodes, self.n_groups, self.gamma, rng, turn, theta_noise=draws)
 
-    def estimate(self, network: nn.Module, plan: Plan, batch: Batch, sigma: np.ndarray) -> Estimate:
+    def estimate(self, network: nn.Module, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
         assert plan.theta_noise is not None
         returns = batch.discounted_returns
         if self.settings.survival_bonus:
@@ -72,17 +75,18 @@ class ParameterExploration(Exploration):
         # Pairs are subtracted first, so that equal returns cancel exactly.
         weights = advantages[: self.n_groups].copy()
         weights[: len(returns) - self.n_groups] -= advantages[self.n_groups :]
-        gradient = weights @ plan.theta_noise[: self.n_groups] / sigma
+        pull, is_used = weights @ plan.theta_noise[: self.n_groups], noise.scales > 0
+        gradient = noise.gradient(pull)
         if not self.settings.natural_gradient:
-            return Estimate(gradient, log_sigma, gradient)
-        return Estimate(gradient, log_sigma, estimators.unit_step(sigma**2 * gradient, gradient, len(gradient)))
+            return Estimate(gradient, log_sigma * is_used, gradient)
+        return Estimate(gradient, log_sigma * is_used, noise.spread(estimators.unit_step(pull, pull, max(1, is_used.sum()))))
 
 
 class ActionExploration(Exploration):
     """μ_θ(s) + σz, drawn at every step (GPOMDP)."""
 
-    def plan(self, controller: Controller, theta: np.ndarray, sigma: np.ndarray, rng: np.random.Generator, turn: int) -> Plan:
-        return Plan(controller, theta, self.n_episodes, self.n_groups, self.gamma, rng, turn, action_sigma=sigma)
+    def plan(self, controller: Controller, theta: np.ndarray, noise: Shape, rng: np.random.Generator, turn: int) -> Plan:
+        return Plan(controller, theta, self.n_episodes, self.n_groups, self.gamma, rng, turn, action_sigma=noise.scales)
 
     def _advantages(self, batch: Batch, alive: np.ndarray) -> np.ndarray:
         assert batch.steps is not None
@@ -97,22 +101,22 @@ class ActionExploration(Exploration):
             advantages = estimators.leave_one_out(returns, alive, self.n_groups)
         return estimators.without_rounding_noise(advantages, returns)
 
-    def estimate(self, network: nn.Module, plan: Plan, batch: Batch, sigma: np.ndarray) -> Estimate:
+    def estimate(self, network: nn.Module, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
         assert batch.steps is not None
-        alive = batch.alive
+        alive, sigma = batch.alive, noise.scales
         advantages = self._advantages(batch, alive).ravel() / len(batch.lengths)
-        inputs, noise = (array.reshape(alive.size, -1) for array in (batch.steps.inputs, batch.steps.noise))
+        inputs, draws = (array.reshape(alive.size, -1) for array in (batch.steps.inputs, batch.steps.noise))
         if not alive[-1].all():
             played = np.flatnonzero(alive)
-            inputs, noise, advantages = (array.take(played, axis=0) for array in (inputs, noise, advantages))
+            inputs, draws, advantages = (array.take(played, axis=0) for array in (inputs, draws, advantages))
         layers = plan.controller.network.layers if isinstance(plan.controller.network, DenseNetwork) else ()
         is_linear = [layer.activation for layer in layers] == ["identity"] and inputs.shape[1] <= _MAX_CLOSED_FORM_INPUTS
         model = LinearModel(inputs, sigma, layers[0].has_bias) if is_linear else NetworkModel(inputs, sigma, network)
-        direction = gradient = model.gradient((noise.T * advantages).T)
+        direction = gradient = model.gradient((draws.T * advantages).T)
         if self.settings.natural_gradient:
             natural = model.natural_gradient(gradient, self.settings.fisher_damping)
             direction = estimators.unit_step(natural, gradient, len(sigma))
-        return Estimate(gradient, estimators.log_sigma_gradient(noise, advantages), direction)
+        return Estimate(gradient, estimators.log_sigma_gradient(draws, advantages), direction)
 
 
 EXPLORATIONS = {"action": ActionExploration, "parameter": ParameterExploration}

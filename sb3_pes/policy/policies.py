@@ -1,7 +1,7 @@
 """Deterministic policies μ_θ. A policy owns θ, and always holds it unperturbed."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
 from types import ModuleType
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
 from torch import nn
@@ -19,14 +20,21 @@ from sb3_pes import checks
 from sb3_pes.envs.spaces import flatten, n_outputs
 from sb3_pes.errors import DivergenceError
 from sb3_pes.policy.controller import Controller, DenseNetwork, Law, Normalizer, TorchNetwork, encode
-from sb3_pes.policy.statistics import Moments, ObservationStatistics
+from sb3_pes.policy.statistics import Moments, ObservationStatistics, blend, standardizer
+from sb3_pes.policy.units import middles
 
 
 class Sigma:
     """What a policy asks for the scale of its noise. In a model, that is the model's rule."""
 
+    shaper: Callable[[np.ndarray], np.ndarray] | None = None
+
     def __init__(self, value: float | np.ndarray = 1.0) -> None:
         self.value = value
+
+    def spread(self, noise: np.ndarray) -> np.ndarray:
+        """Rows of standard noise, as changes to θ or to the action."""
+        return self.value * noise if self.shaper is None else self.shaper(self.value * noise)
 
 
 def _class_in(module: ModuleType, base: type, name: str, value: object) -> Any:
@@ -81,6 +89,7 @@ class DeterministicPolicy(BasePolicy):
         if self.clip_actions and isinstance(action_space, spaces.Box):
             self._bounds = action_space.low.ravel().astype(np.float64), action_space.high.ravel().astype(np.float64)
         self._parameter_noise = np.zeros((0, 0))
+        self.outer_normalizer: Callable[[], Normalizer | None] | None = None  # a VecNormalize's; the algorithm sets this
         self.seed_noise(None)
 
     @abstractmethod
@@ -126,9 +135,12 @@ class DeterministicPolicy(BasePolicy):
         theta = self.parameters_to_vector()
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
-        for parameter, values in zip(self.trainable, self.split(-direction), strict=True):
-            parameter.grad = values
-        self.optimizer.step()
+        if self.optimizer_class is th.optim.SGD and not self.optimizer_kwargs:
+            self.load_from_vector(theta + learning_rate * direction)  # torch's bookkeeping would cost more than a small batch
+        else:
+            for parameter, values in zip(self.trainable, self.split(-direction), strict=True):
+                parameter.grad = values
+            self.optimizer.step()
         if not np.isfinite(self.parameters_to_vector()).all():
             self.load_from_vector(theta)
             raise DivergenceError(f"The update made θ NaN or infinite at learning_rate={learning_rate}.")
@@ -138,25 +150,96 @@ class DeterministicPolicy(BasePolicy):
         normalizer = None if self.statistics is None else self.statistics.normalizer()
         return Controller(self.observation_space, self.action_space, normalizer, self._evaluator, self._bounds)
 
-    def is_acting(self) -> bool:
-        """Whether μ_θ is other than zero, as after a warm start."""
+    def start_in_the_middle(self) -> None:
+        """Move a network that gives zeros to the middle of the action range, if it has a constant term."""
+        if isinstance(self._evaluator, DenseNetwork) and not self.acts(np.zeros(self.n_outputs)):
+            theta = self.parameters_to_vector()
+            if (bias := self._evaluator.unpack(theta)[-1][1]) is not None:
+                bias += middles(self.action_space)
+                self.load_from_vector(theta)
+
+    def acts(self, idle: np.ndarray) -> bool:
+        """Whether μ_θ is anything but the constant `idle`."""
         probes = np.random.default_rng(0).standard_normal((4, self.n_inputs))
-        return bool(self._evaluator.bind(self.parameters_to_vector())(probes).any())
+        return bool((self._evaluator.bind(self.parameters_to_vector())(probes) != idle).any())
+
+    def _can_centre(self) -> bool:
+        return isinstance(self._evaluator, DenseNetwork) and self._evaluator.layers[0].has_bias
+
+    def informative_features(self) -> np.ndarray:
+        """Whether each input has been seen to say something that a constant term doesn't."""
+        if self.statistics is None:
+            return np.ones(self.n_inputs, bool)
+        seen = self.statistics.seen()
+        return seen.varies if self._can_centre() else seen.varies | (seen.mean != 0)
+
+    def typical_inputs(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        """What the network gets for observations like the recent ones."""
+        noise = rng.standard_normal((n, self.n_inputs))
+        if self.statistics is None:
+            return noise
+        seen = self.statistics.seen()
+        return self.statistics.normalizer()(seen.mean + np.sqrt(seen.var) * noise)
 
     def update_statistics(self, observations: Moments) -> None:
-        """Take in a batch's observations. Dense networks keep their gains on the raw observation."""
+        """Take in a batch's observations. The first layer is rewritten to match, so the controller stays what it is."""
         if self.statistics is None:
             return
-        before, is_first = self.statistics.normalizer(), self.statistics.seen().n == 0
-        self.statistics.update(observations)
-        if isinstance(self._evaluator, DenseNetwork) and not is_first:
-            # Otherwise a controller that calms its system would see its own gains grow without bound.
-            theta, after = self.parameters_to_vector(), self.statistics.normalizer()
-            weight, bias, _ = self._evaluator.unpack(theta)[0]
+        seen, before = self.statistics.seen(), self.statistics.normalizer()
+        moments = blend(seen, observations)
+        if not isinstance(self._evaluator, DenseNetwork):
+            return self.statistics.set(moments, before)
+        after = standardizer(moments, None if self._can_centre() else before.mean)
+        theta = self.parameters_to_vector()
+        (weight, bias, _), *later_layers = self._evaluator.unpack(theta)
+        if seen.n == 0 and later_layers and not later_layers[-1][0].any():
+            self._restart_first_layer(weight, bias, moments.varies)
+        else:
             if bias is not None:
                 bias += weight @ ((after.mean - before.mean) * before.scale)
             weight *= before.scale / after.scale
-            self.load_from_vector(theta)
+        self.statistics.set(moments, after)
+        return self.load_from_vector(theta)
+
+    @staticmethod
+    def _restart_first_layer(weight: np.ndarray, bias: np.ndarray | None, varies: np.ndarray) -> None:
+        """While the last layer is zero the first has no effect, so it can start as a new one on the features that vary."""
+        rng, bound = np.random.default_rng(th.initial_seed()), 1 / np.sqrt(max(1, varies.sum()))
+        weight[:] = 0
+        weight[:, varies] = rng.uniform(-bound, bound, (len(weight), varies.sum()))
+        if bias is not None:
+            bias[:] = rng.uniform(-bound, bound, len(bias))
+
+    def _linear_layer(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
+        """The weight and the bias as views of `theta`, and the centre and the scale of their inputs."""
+        layers = self._evaluator.unpack(theta) if isinstance(self._evaluator, DenseNetwork) else []
+        if [activation for _, _, activation in layers] != ["identity"]:
+            raise ValueError(f"Only a linear policy has gains, and this {type(self).__name__} is not one")
+        normalizer = (self.outer_normalizer and self.outer_normalizer()) or self.controller().normalizer
+        centre, scale, _ = normalizer or (np.zeros(self.n_inputs), np.ones(self.n_inputs), None)
+        return layers[0][0], layers[0][1], centre, scale
+
+    def gains(self) -> tuple[np.ndarray, np.ndarray]:
+        """K and b of a linear policy, where action = K @ observation + b in the env's own units, before clipping."""
+        weight, bias, centre, scale = self._linear_layer(self.parameters_to_vector())
+        gains = weight * scale
+        return gains, (0.0 if bias is None else bias) - gains @ centre
+
+    def set_gains(self, K: ArrayLike, b: ArrayLike | None = None) -> None:
+        """Make a linear policy action = K @ observation + b, in the env's own units. Without `b`, that is zero."""
+        weight, bias, centre, scale = self._linear_layer(theta := self.parameters_to_vector())
+        gains, offsets = np.array(K, float), np.zeros(self.n_outputs) if b is None else np.array(b, float).ravel()
+        gains = gains.reshape(weight.shape) if gains.ndim < 2 and gains.size == weight.size and 1 in weight.shape else gains
+        if gains.shape != weight.shape or offsets.shape != (self.n_outputs,):
+            raise ValueError(f"K must have shape {weight.shape} and b ({self.n_outputs},), got {gains.shape} and {offsets.shape}")
+        if not (np.isfinite(gains).all() and np.isfinite(offsets).all()):
+            raise ValueError("K and b must be finite")
+        if bias is not None:
+            bias[:] = offsets + gains @ centre
+        elif not np.allclose(offsets, -gains @ centre, rtol=1e-9, atol=0):
+            raise ValueError("This policy has no constant term for b: pass policy_kwargs={'with_bias': True}")
+        weight[:] = gains / scale
+        self.load_from_vector(theta)
 
     def seed_noise(self, seed: int | None) -> None:
         """Seed the noise of stochastic predictions, which is apart from training's."""
@@ -193,10 +276,12 @@ class DeterministicPolicy(BasePolicy):
 
         controller, theta = self.controller(), self.parameters_to_vector()
         features, noise = flatten(space, observation), None
+        if not isinstance(self.action_space, spaces.Box) and np.isnan(features).any():
+            raise ValueError("The observation holds a NaN, for which no discrete action is right")
         if not deterministic and self.exploration == "parameter":
-            theta = theta + self.sigma * self._noise_on_theta((len(features), len(theta)), episode_start)
+            theta = theta + self.sigma_source.spread(self._noise_on_theta((len(features), len(theta)), episode_start))
         elif not deterministic:
-            noise = self.sigma * self._rng.standard_normal((len(features), self.n_outputs))
+            noise = self.sigma_source.spread(self._rng.standard_normal((len(features), self.n_outputs)))
         law = controller.law(theta)
         actions = encode(self.action_space, law.outputs(law.inputs(features), noise))
         return (actions if is_batch else actions.squeeze(axis=0)), state
@@ -207,7 +292,7 @@ class DeterministicPolicy(BasePolicy):
             arrays = tree_map(lambda part: part.numpy(force=True), obs)
             return th.as_tensor(self.predict(arrays)[0], device=self.device)
         # The statistics are read from their buffer, so that a trace keeps them as parameters.
-        normalizer = None if self.statistics is None else Normalizer(*self.statistics.get_buffer("coefficients").unbind())
+        normalizer = None if self.statistics is None else Normalizer(*self.statistics.coefficients.unbind())
         law = Law(normalizer, self.network, self._bounds and tree_map(partial(th.as_tensor, device=self.device), self._bounds))
         return encode(self.action_space, law.outputs(law.inputs(_flatten_tensor(self.observation_space, obs))))
 
@@ -234,9 +319,9 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
 
 
 class LinearPolicy(DeterministicPolicy):
-    """a = θs, starting from θ = 0.
+    """a = Ks + b, starting from K = 0.
 
-    :param with_bias: add a constant term
+    :param with_bias: whether there is a b. The algorithm turns it on, unless `normalize_obs=False` is given.
     """
 
     def __init__(
@@ -247,6 +332,11 @@ class LinearPolicy(DeterministicPolicy):
 
     def make_network(self, n_inputs: int, n_outputs: int) -> nn.Module:
         return _zeroed(nn.Linear(n_inputs, n_outputs, bias=self.with_bias))
+
+    def load_from_vector(self, vector: np.ndarray) -> None:
+        """θ is K row by row, and then b. K alone leaves b zero."""
+        lacks_bias = self.with_bias and np.size(vector) == self.n_inputs * self.n_outputs
+        super().load_from_vector(np.append(vector, np.zeros(self.n_outputs)) if lacks_bias else vector)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**super()._get_constructor_parameters(), "with_bias": self.with_bias}

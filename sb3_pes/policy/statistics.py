@@ -1,13 +1,15 @@
-"""Observation statistics: the policy's own, and those of a `VecNormalize`."""
+"""The size and the centre of each observation, as recent episodes have shown them."""
 
 from typing import NamedTuple
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.running_mean_std import RunningMeanStd
 from torch import nn
 
 from sb3_pes.policy.controller import Normalizer
+
+# The least weight of a new batch. Statistics that remembered the first wild episodes would be too coarse later.
+_MIN_WEIGHT = 0.1
 
 
 class Moments(NamedTuple):
@@ -15,44 +17,56 @@ class Moments(NamedTuple):
     var: np.ndarray
     n: int
 
+    @property
+    def varies(self) -> np.ndarray:
+        """Whether each feature varies by more than rounding."""
+        return self.var > 1e-13 * np.square(self.mean)
+
+
+def blend(old: Moments, new: Moments) -> Moments:
+    """Variances are averaged as logarithms and means by their precision, so that one runaway batch counts for little."""
+    weight = max(new.n / (old.n + new.n), _MIN_WEIGHT)
+    old_var = np.where(old.varies, old.var, 0.0)
+    if old.n:
+        new = new._replace(var=new.var + weight * (1 - weight) * np.square(new.mean - old.mean))
+    new_var = np.where(new.varies, new.var, old_var)
+    old_var = np.where(old_var > 0, old_var, new_var)
+    precisions = weight * old_var + (1 - weight) * new_var
+    share = np.divide(weight * old_var, precisions, out=np.ones_like(old_var), where=precisions > 0)
+    return Moments(old.mean + share * (new.mean - old.mean), old_var ** (1 - weight) * new_var**weight, old.n + new.n)
+
+
+def standardizer(moments: Moments, centre: np.ndarray | None = None) -> Normalizer:
+    """Unit root mean square, about a centre that by default stays at zero until the mean is a standard deviation away.
+
+    Zero is where a regulator settles: centring on the mean would move its set point along with its drift.
+    """
+    if centre is None:
+        spread = np.sqrt(moments.var)
+        centre = moments.mean - np.minimum(np.maximum(moments.mean, -spread), spread)
+    size = np.sqrt(moments.var + np.square(moments.mean - centre))
+    size = np.where(size > 0, size, np.abs(moments.mean) + (moments.mean == 0))
+    return Normalizer(centre, 1 / size, np.full(len(size), np.inf))
+
 
 class ObservationStatistics(nn.Module):
-    """The running moments of every observation so far, and the normalizer that follows from them."""
+    """Running moments, and the normalizer that the policy's θ goes with."""
+
+    moments: th.Tensor  # mean, variance, count
+    coefficients: th.Tensor  # mean, scale, limit
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("moments", th.zeros((3, size), dtype=th.float64))  # mean, variance, count
-        self.register_buffer("coefficients", th.tensor(np.array(standardizer(self.seen()))))  # mean, scale, limit
+        self.register_buffer("moments", th.zeros((3, size), dtype=th.float64))
+        self.register_buffer("coefficients", th.tensor(np.array(standardizer(self.seen()))))
 
     def seen(self) -> Moments:
-        mean, var, count = self.get_buffer("moments").numpy(force=True)
+        mean, var, count = self.moments.numpy(force=True).copy()
         return Moments(mean, var, int(count[0]))
 
     def normalizer(self) -> Normalizer:
-        return Normalizer(*self._buffers["coefficients"].numpy(force=True).copy())  # type: ignore[union-attr]
+        return Normalizer(*self.coefficients.numpy(force=True).copy())
 
-    def hold_at_identity(self) -> None:
-        """Leave observations as they are for good: no run can outweigh this many samples."""
-        size = len(self.seen().mean)
-        self.update(Moments(np.zeros(size), np.ones(size), 2**128))
-
-    def update(self, batch: Moments) -> None:
-        running = RunningMeanStd()
-        running.mean, running.var, running.count = self.seen()
-        running.update_from_moments(batch.mean, batch.var, float(batch.n))
-        moments = np.array(np.broadcast_arrays(running.mean, running.var, running.count))
-        self.get_buffer("moments").copy_(th.from_numpy(moments))
-        self.get_buffer("coefficients").copy_(th.from_numpy(np.array(standardizer(self.seen()))))
-
-
-def standardizer(moments: Moments) -> Normalizer:
-    """Unit root mean square, about a centre that stays at zero until the mean is a standard deviation away.
-
-    Zero is where a regulator settles: centring on the mean would move its set point along with its drift.
-    A feature that has never varied passes through unchanged, so a constant input still acts as a bias.
-    """
-    varies = moments.var > 1e-12 * np.square(moments.mean) + 1e-24
-    spread = np.sqrt(moments.var)
-    offset = np.minimum(np.maximum(moments.mean, -spread), spread)
-    scale = 1 / np.sqrt(np.where(varies, moments.var + offset * offset, 1.0))
-    return Normalizer((moments.mean - offset) * varies, scale, np.full_like(scale, np.inf))
+    def set(self, moments: Moments, normalizer: Normalizer) -> None:
+        self.moments.copy_(th.from_numpy(np.array([moments.mean, moments.var, np.full(len(moments.mean), float(moments.n))])))
+        self.coefficients.copy_(th.from_numpy(np.array(normalizer)))

@@ -37,6 +37,7 @@ class SigmaScheduleCallback(BaseCallback):
         model, self._rule = self.model, None
         self.schedule = Schedule(self._settings, first_sigma(model), self._custom)
         if isinstance(getattr(model, "sigma_rule", None), PhasedSigma):
+            model.sigma_is_default &= not self.schedule.has_set_sigma
             model.follow_schedule(self.schedule)
             return
         self._set_sigma = self._cleanup.enter_context(sigma_setter(model))

@@ -11,6 +11,7 @@ from torch import nn
 
 from sb3_pes import checks
 from sb3_pes.policy.policies import Sigma
+from sb3_pes.policy.units import typical_size
 from sb3_pes.sigma.schedule import Schedule
 
 _FIXED_SIGMA = {"action": 0.5, "parameter": 0.1}
@@ -19,13 +20,7 @@ _FIRST_SIGMA = {"action": 0.6, "parameter": 0.3}
 
 def default_sigma(exploration: str, action_space: spaces.Space | None, changing: bool) -> float:
     """In proportion to the actions' range, so that their units don't matter. A σ that will change starts higher."""
-    sigma = (_FIRST_SIGMA if changing else _FIXED_SIGMA)[exploration]
-    if not isinstance(action_space, spaces.Box):
-        return sigma
-    half_ranges = np.ravel(action_space.high.astype(float) / 2 - action_space.low / 2)
-    # Some envs write "unbounded" as the largest float.
-    half_ranges = half_ranges[(half_ranges > 0) & (half_ranges < 1e30)]
-    return sigma * float(np.exp(np.log(half_ranges).mean())) if len(half_ranges) else sigma
+    return (_FIRST_SIGMA if changing else _FIXED_SIGMA)[exploration] * typical_size(action_space)
 
 
 class SigmaRule(Sigma):
@@ -47,6 +42,14 @@ class SigmaRule(Sigma):
 
 class PhasedSigma(SigmaRule):
     """σ holds, except between `follow` and `finish`, where it moves along a schedule."""
+
+    def rewind(self, schedule: Schedule, steps_so_far: int, step_budget: int) -> None:
+        """Go back up a schedule that an earlier budget has used up: the further, the larger this budget's share of all.
+
+        The phases of many equal calls then start at about σ_max / √(calls so far), and each call ends at the last σ.
+        """
+        if schedule.iterations is None and self.position >= schedule.n_phases - 1e-6 and step_budget > 0:
+            self.position = min(math.sqrt(1 + steps_so_far / step_budget) - 1, schedule.n_phases - 1)
 
     def follow(self, schedule: Schedule, step_budget: int, max_iterations: int | None = None, iteration: int = 0) -> None:
         self.schedule, self._start = schedule, self.position
@@ -74,7 +77,7 @@ class PhasedSigma(SigmaRule):
 
     def finish(self) -> None:
         schedule, self.schedule, self.learning_rate = self.schedule, None, None
-        if schedule is None or self._warned or self._budget_used() < 1:
+        if schedule is None or not schedule.has_set_phases or self._warned or self._budget_used() < 1:
             return
         if self.phase < schedule.n_phases - 1 or self.position < schedule.n_phases:
             self._warn(

@@ -62,6 +62,8 @@ class Schedule:
             claims = ", ".join(f"{source} means {count}" for source, count in self._counts.items())
             raise ValueError(f"The number of phases is contradictory: {claims}")
 
+        self.has_set_phases = bool(self._counts) or self.iterations is not None
+        self.has_set_sigma = settings.sigma_max is not None or final is not None or custom is not None
         self.continuous = callable(given) and not self._counts and self.iterations is None
         self.n_phases = next(iter(self._counts.values()), 1 if self.continuous else DEFAULT_N_PHASES)
         for position in (0, self.n_phases):  # a bad custom σ should fail now, not at the end of the run

@@ -1,0 +1,69 @@
+"""How much noise a plant and its controller can take, found by playing the same resets with and without it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+type Play = Callable[[float], np.ndarray]  # from a factor on the default σ to each episode's return
+
+_MAX_TRIES = 12
+# For a working controller, noise may cost this share of the return.
+_BEARABLE_COST = 0.3
+# From scratch, noise should help in at least this share of the episodes.
+_HELPFUL_SHARE = 0.12
+# Changes that noise makes to the returns, as a share of their size.
+_CLEAR, _OVERWHELMING = 0.5, 100.0
+
+
+def _size(returns: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(returns))))
+
+
+def _raised(play: Play, quiet: np.ndarray, noisy: np.ndarray) -> tuple[float, np.ndarray]:
+    """For an action without bounds: the first factor at which the noise shows clearly, or as clearly as it ever will."""
+    factor = 1.0
+    for _ in range(_MAX_TRIES):
+        if (change := _size(noisy - quiet)) > _CLEAR * _size(quiet):
+            break
+        larger = factor * (4 if change > 0.01 * _size(quiet) else 16)
+        tried = play(larger)
+        if change > 0 and _size(tried - quiet) < 1.5 * change:
+            break
+        factor, noisy = larger, tried
+    return (factor, noisy) if (noisy != quiet).any() else (1.0, noisy)
+
+
+def for_a_working_controller(play: Play, quiet: np.ndarray, may_rise: bool) -> float:
+    """A factor at which the noise costs a bearable share of the `quiet` returns. Cost grows about as its square."""
+    factor, bearable, has_been_too_large = 0.1, _BEARABLE_COST * _size(quiet), False
+    for _ in range(_MAX_TRIES):
+        change = play(factor) - quiet
+        cost = max(-float(np.mean(change)), _size(change) / 2)
+        if cost > bearable:
+            factor, has_been_too_large = factor * max(0.8 * np.sqrt(bearable / cost), 0.25), True
+        # Going back up could cross the same cliff again.
+        elif has_been_too_large or cost > bearable / 4 or (factor >= 1 and (cost == 0 or not may_rise)):
+            break
+        else:
+            larger = factor * (min(0.8 * np.sqrt(bearable / cost), 5) if cost > 0 else 5)
+            factor = larger if may_rise else min(larger, 1.0)
+    return float(factor)
+
+
+def from_scratch(play: Play, quiet: np.ndarray, may_rise: bool, per_episode: bool) -> float:
+    """A factor at which the noise shows in the returns, and sometimes helps.
+
+    :param per_episode: whether the noise is drawn once per episode. Noise at every step seldom helps a whole one.
+    """
+    factor, noisy = 1.0, play(1.0)
+    if may_rise:
+        factor, noisy = _raised(play, quiet, noisy)
+    first = factor
+    for _ in range(_MAX_TRIES if _size(quiet) > 0 else 0):
+        is_overwhelming = np.median(quiet - noisy) > _OVERWHELMING * _size(quiet)
+        helps = np.mean(noisy > quiet) >= _HELPFUL_SHARE or np.array_equal(noisy, quiet)
+        if helps or not (per_episode or is_overwhelming):
+            return factor
+        factor /= 10 if is_overwhelming else 3
+        noisy = play(factor)
+    return first
