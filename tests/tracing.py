@@ -42,9 +42,8 @@ def run_both(function, rows):
         except Exception:
             return None
 
-    return [None if fault else y for y, fault in zip(arrays["y"], arrays["fault"], strict=True)], list(
-        map(in_python, holders, rows)
-    )
+    ours = [None if fault else y for y, fault in zip(arrays["y"], arrays["fault"], strict=True)]
+    return ours, [in_python(holder, x) for holder, x in zip(holders, rows, strict=True)]
 
 
 def assert_same(function, n_inputs=6, rtol=1e-12, rows=None):
@@ -131,7 +130,10 @@ def assert_steps_like_the_env(make, steps=50, backend="compiled", tolerance=1e-6
     return endings
 
 
-def trained_under_audit(env, iterations=4, algorithm=partial(PGPE, sigma=0.5), **kwargs):
+WIDE_PGPE = partial(PGPE, sigma=0.5)
+
+
+def trained_under_audit(env, iterations=4, algorithm=WIDE_PGPE, **kwargs):
     """A model whose every batch has been audited."""
     model = algorithm("LinearPolicy", env, seed=0, **kwargs)
     for _ in range(iterations):

@@ -25,6 +25,7 @@ def reset(env: gym.Env) -> Results:
 def step(env: gym.Env, inputs: np.ndarray) -> Results:
     space = env.action_space
     action = np.int64(inputs[0]) if isinstance(space, spaces.Discrete) else inputs.astype(space.dtype).reshape(space.shape)
+    reward: Any  # a number, or an array of one
     observation, reward, terminated, truncated, info = env.step(action)
     results = {
         "obs": flatten(env.observation_space, observation)[0],

@@ -27,8 +27,12 @@ def is_time_limit(wrapper: gym.Wrapper) -> bool:
     return (type(wrapper).__module__, type(wrapper).__name__) in _TIME_LIMITS
 
 
+def time_limits_of(env: gym.Env) -> list[Any]:
+    return [wrapper for wrapper in wrappers_of(env) if is_time_limit(wrapper)]
+
+
 def horizon_of(env: gym.Env) -> int | None:
-    return min((wrapper._max_episode_steps for wrapper in wrappers_of(env) if is_time_limit(wrapper)), default=None)  # type: ignore[attr-defined]
+    return min((wrapper._max_episode_steps for wrapper in time_limits_of(env)), default=None)
 
 
 def is_transparent(wrapper: gym.Wrapper) -> bool:

@@ -56,12 +56,16 @@ class Pipeline:
         self._parts: list[Callable[[np.ndarray, int, int], None]] = []
         kernels: dict[tuple[Stage, ...], Kernel] = {}
         for (compiled, _), members in itertools.groupby(stages, lambda stage: (stage.compiled, stage.fuses)):
-            function = functools.partial(self._run_stages, group := tuple(members))
+            group = tuple(members)
+            function = functools.partial(self._run_stages, group)
             if compiled:
                 kernels[group] = kernels.get(group) or Kernel(function, arrays, going if self._fused else None)
                 self._parts.append(kernels[group])
             else:
-                self._parts.append(lambda ids, _steps, _threads, function=function: function(Rows(arrays, ids)))  # type: ignore[misc]
+                self._parts.append(functools.partial(self._run_in_numpy, function))
+
+    def _run_in_numpy(self, function: Callable[[Rows], None], ids: np.ndarray, steps: int, threads: int) -> None:
+        function(Rows(self._arrays, ids))
 
     @staticmethod
     def _run_stages(stages: Sequence[Stage], rows: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sb3_pes.jit.frame import Column
-from sb3_pes.jit.graph import Node, Scalar, apply, cast, needed_for, walk
+from sb3_pes.jit.graph import Node, Scalar, apply, cast, needed_for, type_of, walk
 from sb3_pes.jit.kernel import TracedRows
 from sb3_pes.jit.operations import OPERATIONS
 from sb3_pes.jit.pipeline import Stage
@@ -59,7 +59,8 @@ class Routine:
         for node in nodes:
             if node in self._needed:
                 self._segments[-1].append(node)
-                self._segments += [[]] * (node.op == "call")
+                if node.op == "call":
+                    self._segments.append([])
         self.calls = [segment[-1] for segment in self._segments[:-1]]
         born = {node: index for index, segment in enumerate(self._segments) for node in walk(segment) if node in self._needed}
         uses = [(each, index) for node, index in born.items() for each in node.operands]
@@ -67,7 +68,7 @@ class Routine:
         crossing = dict.fromkeys(
             each for each, index in uses if type(each) is Node and born[each] < index and not self._is_steady(each)
         )
-        self.spills = Record(f"{name}.spill", [node.type for node in crossing])
+        self.spills = Record(f"{name}.spill", [type_of(node) for node in crossing])
         self._spilled = dict(zip(crossing, self.spills.columns, strict=True))
 
     def _is_steady(self, node: Scalar) -> bool:
@@ -94,7 +95,7 @@ class Routine:
 
         def value(node: Scalar) -> Scalar:
             if type(node) is Node and node not in values:
-                values[node] = cast(rows.get(*self._spilled.get(node, node.detail)), node.type)
+                values[node] = cast(rows.get(*self._spilled.get(node, node.detail)), type_of(node))
             return values[node] if type(node) is Node else node
 
         def replay(nodes: list[Node]) -> None:
@@ -104,7 +105,8 @@ class Routine:
 
         replay(segment)
         written = {self._spilled[node]: values[node] for node in walk(segment) if node in self._spilled}
-        written |= {column: value(node) for column, node in self._stores.items()} if is_last else {}
+        if is_last:
+            written |= {column: value(node) for column, node in self._stores.items()}
         for column, each in written.items():
             rows.set(*column, each)
 
@@ -117,9 +119,13 @@ class Routine:
             case "load":
                 return rows.get(*node.detail)
             case "store":
-                return rows.set(*node.detail, value(node.operands[0]))
+                name, column = node.detail
+                rows.set(name, column, value(node.operands[0]))
+                return None
             case "call":
-                return None if node.operands[0] is True else rows.set("calling", 0, value(node.operands[0]))
+                if node.operands[0] is not True:
+                    rows.set("calling", 0, value(node.operands[0]))
+                return None
             case "pick":
                 return self._pick(node, rows, value)
             case "carried":

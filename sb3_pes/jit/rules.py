@@ -23,7 +23,8 @@ def _either_way(rule: Rule) -> Rule:
 
 def options(value: Scalar, limit: int = 256) -> list[Scalar] | None:
     """The constants among which `value` selects, if it is no more than that."""
-    found, pending = [], [value]
+    found: list[Scalar] = []
+    pending = [value]
     while pending and len(found) < limit:
         if _made_by(last := pending.pop(), "select"):
             pending += last.operands[1:]

@@ -1,12 +1,12 @@
 """Which steps of a batch the audit replays. They are reached by playing their episodes again from the start."""
 
 from collections.abc import Callable, Mapping
+from typing import SupportsInt
 
 import numpy as np
 
 from sb3_pes.sim.audit import Audit
 from sb3_pes.sim.simulation import Snapshot
-from sb3_pes.sim.traced import TracedSimulation
 
 # An iteration costs about this many nanoseconds besides its steps.
 _ITERATION_COST = 3e5
@@ -19,31 +19,30 @@ _LANES = 8
 class Auditor:
     """:param play_on: takes rows from one number of steps played to another"""
 
-    def __init__(
-        self, simulation: TracedSimulation, audit: Audit, play_on: Callable[[np.ndarray, np.ndarray, np.ndarray], None]
-    ) -> None:
-        self._simulation, self._audit, self._play_on = simulation, audit, play_on
+    def __init__(self, audit: Audit, play_on: Callable[[np.ndarray, np.ndarray, np.ndarray], None]) -> None:
+        self._simulation, self._audit, self._play_on = audit.simulation, audit, play_on
         self._lowest, self._highest = np.inf, -np.inf
 
     def _choose(self, rng: np.random.Generator, totals: Mapping[str, np.ndarray]) -> dict[int, set[int]]:
         """Rows, each with its steps."""
         audit, arrays, last = self._audit, self._simulation.arrays, totals["length"] - 1
         if self._simulation.may_fault and arrays["fault"].any():
-            return {(row := int(arrays["fault"].argmax())): {int(last[row])}}
+            faulty = int(arrays["fault"].argmax())
+            return {faulty: {int(last[faulty])}}
         low, high = int(totals["lowest"].argmin()), int(totals["highest"].argmax())
         lowest, highest, margin = totals["lowest"][low], totals["highest"][high], _NOVELTY * (self._highest - self._lowest)
         is_novel = lowest < self._lowest - margin or highest > self._highest + margin
         if audit.budget < (-_MAX_DEBT_IN_REPLAYS * audit.replay_cost if is_novel else 0):
             return {}
         self._lowest, self._highest = min(lowest, self._lowest), max(highest, self._highest)
-        steps = [(low, totals["lowest_at"][low]), (high, totals["highest_at"][high])]
+        steps: list[tuple[SupportsInt, SupportsInt]] = [(low, totals["lowest_at"][low]), (high, totals["highest_at"][high])]
         if audit.budget >= 0:
             farthest = totals["obs_squares"].sum(axis=1).argmax()
             for row in (last.argmin(), arrays["terminated"].argmax(), farthest, *rng.integers(len(last), size=3)):
                 steps += [(row, last[row]), (row, rng.integers(last[row] + 1))]
         chosen: dict[int, set[int]] = {}
-        for row, step in steps:
-            chosen.setdefault(int(row), set()).add(int(step))
+        for index, step in steps:
+            chosen.setdefault(int(index), set()).add(int(step))
         return chosen
 
     def review(
@@ -59,14 +58,14 @@ class Auditor:
         simulation.restore(start)
         while queues:
             ids, steps = np.array(list(queues), np.int32), np.array([queue.pop(0) for queue in queues.values()])
-            audit.budget -= (
-                (steps - played[ids]).max() * audit.step_cost * (_LANES if simulation.name == "compiled" else len(ids))
-            )
+            width = _LANES if simulation.name == "compiled" else len(ids)
+            audit.budget -= (steps - played[ids]).max() * audit.step_cost * width
             self._play_on(ids, played[ids], steps)
             before, played[ids] = simulation.snapshot(), steps + 1
             self._play_on(ids, steps, steps + 1)
             for row in ids.tolist():
                 audit.check_step(row, env_indices[row], before)
             queues = {row: queue for row, queue in queues.items() if queue}
-        for row in list(chosen)[-2:] if simulation.resets_itself else ():
-            audit.check_reset(row, env_indices[row], simulation.before_reset["streams"], start)
+        if simulation.resets_itself:
+            for row in list(chosen)[-2:]:
+                audit.check_reset(row, env_indices[row], simulation.before_reset["streams"], start)

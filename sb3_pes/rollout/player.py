@@ -107,10 +107,8 @@ class Player:
         if self._remote is not None:
             records = [Records(batch.returns, batch.lengths, {})] * len(recorders_of(envs[0]))
         if records or batch.counts:
-            catch_up, indices = (
-                functools.partial(_catch_up, records, batch.counts, batch.end_times),
-                plan.env_indices(len(envs)),
-            )
+            catch_up = functools.partial(_catch_up, records, batch.counts, batch.end_times)
+            indices = plan.env_indices(len(envs))
             updates = [functools.partial(catch_up, indices == index) for index in range(len(envs))]
             if self._mirror is not None:
                 self._mirror.call(updates)

@@ -66,11 +66,8 @@ class SimulatedEpisodes:
 
     def __init__(self, simulation: Simulation, audit: Audit | None, plan: Plan, max_steps: int) -> None:
         self._simulation, self.max_steps = simulation, max_steps
-        (n, n_inputs), noisy, shared_theta = (
-            simulation.arrays["obs"].shape,
-            plan.action_sigma is not None,
-            plan.theta.ndim == 1,
-        )
+        n, n_inputs = simulation.arrays["obs"].shape
+        noisy, shared_theta = plan.action_sigma is not None, plan.theta.ndim == 1
         n_outputs = 0 if plan.action_sigma is None else len(plan.action_sigma)
         self._settings = {name: np.zeros(n_inputs) for name in Normalizer._fields}
         self._settings |= {"sigma": np.zeros(n_outputs), "gamma": np.zeros(()), "theta": np.zeros(plan.theta.shape)}
@@ -83,9 +80,11 @@ class SimulatedEpisodes:
         self._lengths, self._noise_streams = np.zeros(n, int), np.zeros((n, STREAM_SIZE), np.int64)
         self._first_streams = self._noise_streams
         self._steps_per_call = _NANOSECONDS_PER_CALL / (1e3 if audit is None else audit.step_cost)
-        self._auditor = audit and Auditor(simulation, audit, self._play_on)
+        self._auditor = None if audit is None else Auditor(audit, self._play_on)
 
-        arrays = {name: np.broadcast_to(value, (n, *value.shape[-1:])) for name, value in self._settings.items()}
+        arrays: dict[str, np.ndarray] = {
+            name: np.broadcast_to(value, (n, *value.shape[-1:])) for name, value in self._settings.items()
+        }
         arrays |= simulation.arrays | self._totals | {"noise.streams": self._noise_streams, "z": np.zeros((n, n_outputs))}
         arrays["sign"] = np.where(simulation.ids < plan.n_groups, 1.0, -1.0)
         arrays |= {name: array.swapaxes(0, 1) for name, array in self._steps._asdict().items()}
@@ -115,13 +114,15 @@ class SimulatedEpisodes:
         """Take rows that have `played` so many steps on to `stops`, as the batch did."""
         self._totals["length"][ids], self._totals["stop"][ids] = played, stops
         self._noise_streams[ids[played == 0]] = self._first_streams[ids[played == 0]]
-        if len(ids := ids[played < stops]):
-            self._pipeline.run(ids, int(stops.max()))
+        behind = ids[played < stops]
+        if len(behind):
+            self._pipeline.run(behind, int(stops.max()))
 
     def _steps_of(self, lengths: np.ndarray) -> Steps:
         """With zeros after each episode's end, where an earlier batch may have left its steps."""
         if (self._lengths > lengths).any():
-            steps = np.arange(first := lengths.min(), self._lengths.max())[:, None]
+            first = lengths.min()
+            steps = np.arange(first, self._lengths.max())[:, None]
             stale = np.flatnonzero((steps >= lengths) & (steps < self._lengths)) + first * len(lengths)
             for array in self._steps:
                 array.reshape(-1, *array.shape[2:])[stale] = 0

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import io
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import gymnasium as gym
 import mujoco
@@ -87,14 +87,14 @@ class Blueprint:
             self._check_real_reset(envs[0])
         engine, self.models = self.program.engine, None
         if engine.data is not None:
-            self._data_path = engine.data.path
+            self._data_path = engine.data.real_path
             written = {name.removeprefix("model.") for name in self.program.arrays_used("store") if name.startswith("model.")}
             self.models = Models([self.data_of(root).model for root in roots], {*written, *edited_fields})
 
     def data_of(self, env: gym.Env) -> mujoco.MjData:
         return follow(self._data_path, env)
 
-    def _cover(self, roots: Sequence[gym.Env], reset: object) -> Program:
+    def _cover(self, roots: Sequence[gym.Env], reset: Callable[[gym.Env], entry.Results] | None) -> Program:
         """A program for all the roots. What differs between them becomes an input."""
         functions = Entry(reset, entry.step, math.prod(roots[0].action_space.shape or ()), entry.STAND_INS)
         while True:
@@ -110,14 +110,14 @@ class Blueprint:
             for path, place in differences.items():
                 if place is None or place in self.inputs or path[-1].key in ("env", "__code__"):
                     raise Refused([Obstacle(f"the envs differ in {describe(path)}", "Let them differ only in numbers.")])
-            self.inputs |= dict.fromkeys(differences.values())
+            self.inputs |= {place: None for place in differences.values() if place is not None}
 
     def _check_real_reset(self, env: gym.Env) -> None:
         """A real reset never sees the compiled steps, so its outcome must not depend on what they write."""
         program, untouched, disturbed = self.program, reset_twin(env, 0), reset_twin(env, 0)
         before = [state_of(generator) for generator in program.streams.generators(untouched)]
         program.disturb(disturbed)
-        datas = [follow(program.engine.data.path, each) for each in (untouched, disturbed) if program.engine.data]
+        datas = [follow(program.engine.data.real_path, each) for each in (untouched, disturbed) if program.engine.data]
         for data in datas[1:]:
             data.qpos, data.qvel, data.act = data.qpos + 0.1, data.qvel + 1, data.act + 1
         for twin in (untouched, disturbed):

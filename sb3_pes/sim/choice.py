@@ -56,7 +56,7 @@ class Backend:
             self.envs = mirror.envs
         self._inputs: dict[Place, None] = {}
         self._edited_fields: set[str] = set()
-        self._model_edits = self._edits_in_a_row = 0
+        self._model_edits, self._edits_in_a_row = 0, 0.0
         self._failed: dict[str, str] = {}  # back ends that have gone wrong, and how
         self._choose()
 
@@ -139,8 +139,10 @@ class Backend:
         except BackendError as error:
             blueprint, self.obstacles = None, [Obstacle(str(error))]
         for name in BACKENDS[1:3] if self._requested == "auto" else [self._requested]:
+            if blueprint is None or self.simulation is not None:
+                break
             try:
-                self.simulation = self.simulation or (blueprint and self._simulate(name, blueprint))
+                self.simulation = self._simulate(name, blueprint)
             except BackendError as error:
                 self.obstacles = list(dict.fromkeys([*self.obstacles, Obstacle(str(error))]))
         if self._requested not in ("auto", self.name):
@@ -181,7 +183,7 @@ class Backend:
         return False
 
     def note_success(self) -> None:
-        self._edits_in_a_row = max(0, self._edits_in_a_row - 0.5)  # type: ignore[assignment]
+        self._edits_in_a_row = max(0.0, self._edits_in_a_row - 0.5)
 
     def give_up(self, error: BackendError) -> None:
         """Go on with a slower back end."""

@@ -58,7 +58,7 @@ class CompiledPhysics(Physics):
             rows[name] = np.where(rows["calling"], value, rows[name]) if is_masked else value
 
     def _reset(self, call: Call, graph: Any, state: dict[str, Any]) -> dict[str, Any]:
-        mujoco.mj_resetDataKeyframe(self.model, self._blank, call.count)
+        mujoco.mj_resetDataKeyframe(self.model, self._blank, call.argument)
         return {name: np.copy(getattr(self._blank, name)) for name in (*_STATE, *self._derived)}
 
     def _fields_of(self, instant: Instant, call: Call) -> dict[str, Any]:
@@ -72,8 +72,8 @@ class CompiledPhysics(Physics):
 
     def _step(self, call: Call, graph: Any, state: dict[str, Any]) -> dict[str, Any]:
         time, *vectors = state.values()
-        qpos, qvel, derived = simulate(graph, self.model, call.count, *vectors)
-        for _ in range(call.count):
+        qpos, qvel, derived = simulate(graph, self.model, call.argument, *vectors)
+        for _ in range(call.argument):
             time = time + self.model.opt.timestep
         return {"time": time, "qpos": qpos, "qvel": qvel, "qacc_warmstart": derived.qacc} | self._fields_of(derived, call)
 
@@ -87,4 +87,4 @@ class CompiledPhysics(Physics):
         return bool(self.arrays["stable"].all())
 
     def nanoseconds(self, call: Call) -> float:
-        return 1.5 * self.model.nv**2 * max(call.count, 0) * (4 if self.model.opt.integrator == RK4 else 1)
+        return 1.5 * self.model.nv**2 * max(call.argument, 0) * (4 if self.model.opt.integrator == RK4 else 1)

@@ -48,11 +48,11 @@ class EnginePhysics(Physics):
         try:
             match call.kind:
                 case "step":
-                    self._batch.step(ids, call.count)
+                    self._batch.step(ids, call.argument)
                 case "forward":
                     self._batch.forward(ids)
                 case "reset":
-                    self._batch.reset(ids, call.count, mujoco.mjtStage.mjSTAGE_NONE.value)
+                    self._batch.reset(ids, call.argument, mujoco.mjtStage.mjSTAGE_NONE.value)
                 case "set_const":
                     self._batch.set_const(ids)
         except SimulationError as error:
@@ -80,4 +80,4 @@ class EnginePhysics(Physics):
         return not self._batch.warning[:, INSTABILITIES, 1].any()
 
     def nanoseconds(self, call: Call) -> float:
-        return 800 * self.model.nv * max(call.count, 0) * (3 if self.model.opt.integrator == RK4 else 1)
+        return 800 * self.model.nv * max(call.argument, 0) * (3 if self.model.opt.integrator == RK4 else 1)

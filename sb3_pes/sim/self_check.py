@@ -102,7 +102,7 @@ def _scatter(twin: Any, spread: float, rng: np.random.Generator) -> None:
 def self_check(simulate: Callable[[int], TaskSimulation], blueprint: TaskBlueprint) -> None:
     """Raise `BackendError` unless the back end agrees with copies of the envs. The envs themselves are untouched."""
     indices = np.arange(max(3, len(blueprint.envs) * bool(blueprint.models.varying))) % len(blueprint.envs)
-    envs: list[Any] = [blueprint.envs[index].unwrapped for index in indices]
+    envs: list[Any] = [blueprint.envs[index].unwrapped for index in indices.tolist()]
     simulation, rng = simulate(len(envs)), np.random.default_rng(0)
     arrays, backend = simulation.arrays, simulation.name
     twins = [_twin(env, seed) for seed, env in enumerate(envs)]

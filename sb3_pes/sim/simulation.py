@@ -70,7 +70,8 @@ class Simulation(ABC):
 
     def records(self) -> list[Records]:
         """What each of the env's recorders, from the outermost on, would have noted of the rows' episodes."""
-        return [Records(*self.arrays["records"][:, index].T.copy(), {}) for index in range(self.arrays["records"].shape[1])]
+        by_recorder = self.arrays["records"].transpose(1, 2, 0).copy()
+        return [Records(returns, lengths, {}) for returns, lengths in by_recorder]
 
     def counts(self, start: Snapshot) -> dict[Place, np.ndarray]:
         """What each row has added, since `start`, to each of the env's counters that outlive episodes."""

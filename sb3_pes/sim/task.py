@@ -71,7 +71,11 @@ class TaskReads:
         attributes, before, after = {"frame_skip"}, set[str](), set[str]()
 
         def recorder(names: set[str], get: Callable[[str], Any]) -> Lookup:
-            return Lookup(lambda name: names.add(name) or get(name))  # type: ignore[func-returns-value]
+            def get_and_note(name: str) -> Any:
+                names.add(name)
+                return get(name)
+
+            return Lookup(get_and_note)
 
         def field(name: str) -> np.ndarray:
             if callable(value := getattr(data, name)):

@@ -5,11 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_pes.envs.wrappers import horizon_of, is_time_limit, is_transparent, recorders_of, wrappers_of
+from sb3_pes.envs.wrappers import horizon_of, is_transparent, recorders_of, time_limits_of, wrappers_of
 from sb3_pes.errors import BackendError
 from sb3_pes.jit.pipeline import Pipeline, Rows, Stage, is_traceable
 from sb3_pes.sim.blueprint import Models, has_mujoco_callback
@@ -46,11 +45,9 @@ class TaskBlueprint:
     def _check_replaceable(wrapped: Any) -> None:
         env = wrapped.unwrapped
         for wrapper in wrappers_of(wrapped):
-            if (
-                not is_transparent(wrapper)
-                or {"step", "reset"} & vars(wrapper).keys()
-                or getattr(wrapper, "info_keywords", ())
-            ):
+            is_patched = "step" in vars(wrapper) or "reset" in vars(wrapper)
+            keywords = getattr(wrapper, "info_keywords", ())
+            if not is_transparent(wrapper) or is_patched or keywords:
                 raise BackendError(f"its batched task can't stand in for the wrapper {type(wrapper).__name__}")
         if type(env) not in TASKS:
             raise BackendError(f"{type(env).__name__} has no batched task")
@@ -103,8 +100,8 @@ class TaskSimulation(Simulation):
 
     def place(self, qpos: np.ndarray, qvel: np.ndarray, env_indices: np.ndarray) -> None:
         """Start every row at the given state."""
-        for index, env in enumerate(self.envs):
-            self.physics.load_model(env_indices == index, env.unwrapped.model)  # type: ignore[attr-defined]
+        for index, env in enumerate(self.blueprint.envs):
+            self.physics.load_model(env_indices == index, env.unwrapped.model)
         self._starts[0].run(self.ids)
         self.arrays["data.qpos"][:], self.arrays["data.qvel"][:] = qpos, qvel
         self.arrays["elapsed"][:] = self.arrays["total"][:] = 0
@@ -123,11 +120,9 @@ class TaskSimulation(Simulation):
     def load(self, row: int, env: Any) -> None:
         self.check_current([env])
         self.physics.load(row, env.unwrapped.data)
-        self.arrays["elapsed"][row] = max(
-            [each._elapsed_steps or 0 for each in wrappers_of(env) if is_time_limit(each)], default=0
-        )  # type: ignore[attr-defined]
+        self.arrays["elapsed"][row] = max((each._elapsed_steps or 0 for each in time_limits_of(env)), default=0)
 
-    def store(self, row: int, env: gym.Env, arrays: Snapshot | None = None) -> None:
-        self.physics.store(row, env.unwrapped.data, self.arrays)  # type: ignore[attr-defined]
-        for wrapper in filter(is_time_limit, wrappers_of(env)):
-            wrapper._elapsed_steps = int(self.arrays["elapsed"][row])  # type: ignore[attr-defined]
+    def store(self, row: int, env: Any, arrays: Snapshot | None = None) -> None:
+        self.physics.store(row, env.unwrapped.data, self.arrays)
+        for wrapper in time_limits_of(env):
+            wrapper._elapsed_steps = int(self.arrays["elapsed"][row])

@@ -17,6 +17,7 @@ from sb3_pes.jit.routine import Routine
 from sb3_pes.sim.blueprint import Blueprint, has_mujoco_callback
 from sb3_pes.sim.physics import Physics
 from sb3_pes.sim.simulation import AuditError, Edited, Info, Simulation, Snapshot
+from sb3_pes.trace.engine import Call
 from sb3_pes.trace.forms import Mismatch
 from sb3_pes.trace.heap import Place
 
@@ -38,8 +39,14 @@ class TracedSimulation(Simulation):
         self._keywords = [(index, name) for index, each in recorders for name in getattr(each, "info_keywords", ())]
 
     def _stages(self, routine: Routine) -> list[Stage]:
-        serve, fuses = functools.cache(lambda *call: self.physics.stage(*call)), len(routine.calls) <= _MAX_INLINED_CALLS
-        return routine.stages(lambda call, is_masked: serve(call, is_masked)._replace(fuses=fuses or call.kind != "step"))
+        inlines_steps = len(routine.calls) <= _MAX_INLINED_CALLS
+
+        @functools.cache
+        def serve(call: Call, is_masked: bool) -> Stage:
+            assert self.physics is not None  # only a traced MjData makes calls
+            return self.physics.stage(call, is_masked)._replace(fuses=inlines_steps or call.kind != "step")
+
+        return routine.stages(serve)
 
     def check_current(self, envs: Sequence[gym.Env]) -> None:
         if self.physics is not None and has_mujoco_callback():
@@ -72,19 +79,25 @@ class TracedSimulation(Simulation):
             arrays["streams"][...] = streams
             return
         arrays["streams"][...] = streams
-        for index, env in enumerate(self.envs if program.surviving or (self.physics and self.physics.varying) else ()):
+        if program.surviving or (self.physics and self.physics.varying):
+            self._load_carried(env_indices)
+        self.before_reset = {"streams": streams}
+        if program.counters:
+            self.before_reset |= {name: arrays[name].copy() for name in program.state.names}
+        self.restart(self.ids)
+
+    def _load_carried(self, env_indices: np.ndarray) -> None:
+        """Give each row what a reset would leave of its env's state and model."""
+        for index, env in enumerate(self.envs):
             rows = slice(None) if len(self.envs) == 1 else env_indices == index
-            program.state.write(arrays, rows, self._read(env, only_carried=True))
+            self.program.state.write(self.arrays, rows, self._read(env, only_carried=True))
             if self.physics is not None:
                 self.physics.load_model(rows, self.blueprint.data_of(env).model)
-        self.before_reset = {"streams": streams} | {
-            name: arrays[name].copy() for name in program.state.names if program.counters
-        }
-        self.restart(self.ids)
 
     def _start_for_real(self, seeds: list[int], env_indices: list[int]) -> None:
         for row, (seed, index) in enumerate(zip(seeds, env_indices, strict=True)):
-            with with_stand_ins(env := self.envs[index]):
+            env = self.envs[index]
+            with with_stand_ins(env):
                 observation, _ = env.reset(seed=seed)
             self.load(row, env)
             self.arrays["obs"][row] = flatten(env.observation_space, observation)

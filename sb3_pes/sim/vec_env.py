@@ -16,8 +16,10 @@ from sb3_pes.envs.spaces import flatten, is_supported, unflatten
 from sb3_pes.envs.stack import StandInVecEnv
 from sb3_pes.errors import BackendError
 from sb3_pes.jit.draws import fresh_streams
+from sb3_pes.sim.audit import Audit
 from sb3_pes.sim.choice import BACKENDS, Backend
-from sb3_pes.sim.simulation import Edited, Info, Snapshot
+from sb3_pes.sim.simulation import Edited, Info, Simulation, Snapshot
+from sb3_pes.sim.traced import TracedSimulation
 from sb3_pes.trace.extras import LazyList
 from sb3_pes.trace.heap import is_atom
 
@@ -45,12 +47,19 @@ class BatchedVecEnv(StandInVecEnv):
         super().__init__(n_envs, self.envs[0].observation_space, self.envs[0].action_space)
         self.metadata, self.spec = self.envs[0].metadata, self.envs[0].spec
         self._update_rows()
-        if live.audit is None or not (live.simulation.resets_itself and live.simulation.program.streams.is_only_gymnasiums):
+        traced = live.simulation if isinstance(live.simulation, TracedSimulation) else None
+        if not (traced and traced.resets_itself and traced.program.streams.is_only_gymnasiums):
             self._separate()
 
     @property
     def active_backend(self) -> str:
         return self._live.name
+
+    @property
+    def _simulation(self) -> Simulation:
+        """There is one as long as any row isn't stepped by a real env."""
+        assert self._live.simulation is not None
+        return self._live.simulation
 
     def _update_rows(self) -> None:
         if self._live.simulation is None:
@@ -61,12 +70,13 @@ class BatchedVecEnv(StandInVecEnv):
         """A real env in the simulation's state."""
         env = self.envs[row % len(self.envs)]
         if self._started and row not in self._real:
-            self._live.simulation.store(row, env, arrays)
+            self._simulation.store(row, env, arrays)
         return env
 
     def _separate(self) -> None:
         for _ in range(self.num_envs - len(self.envs)):
-            self.envs.append(env := self._make())
+            env = self._make()
+            self.envs.append(env)
             if self._started:
                 env.reset()
 
@@ -80,7 +90,7 @@ class BatchedVecEnv(StandInVecEnv):
             self._update_rows()
             try:
                 for row in self._rows.tolist() if self._started else ():
-                    self._live.simulation.load(row, self.envs[row])
+                    self._simulation.load(row, self.envs[row])
                 return self._seed_other_streams(self._rows)
             except Edited as edit:
                 change = functools.partial(self._live.follow, edit)
@@ -88,7 +98,7 @@ class BatchedVecEnv(StandInVecEnv):
     def _seed_other_streams(self, rows: np.ndarray) -> None:
         """A row can't go on from a legacy generator, so it draws the same distributions from a stream of its own."""
         simulation = self._live.simulation
-        if self._live.audit is not None and (others := simulation.program.streams.inexact):
+        if isinstance(simulation, TracedSimulation) and (others := simulation.program.streams.inexact):
             for row in rows.tolist():
                 rng = np.random.default_rng(self.envs[row].np_random.bit_generator.random_raw())
                 simulation.arrays["streams"][row, others] = fresh_streams(rng, (len(others),))
@@ -98,14 +108,14 @@ class BatchedVecEnv(StandInVecEnv):
         try:
             for row in rows:
                 if row not in self._real and self._started:
-                    self._live.simulation.load(row, self.envs[row % len(self.envs)])
+                    self._simulation.load(row, self.envs[row % len(self.envs)])
         except Edited as edit:
             self._rebuild(functools.partial(self._live.follow, edit), current=rows)
 
     def _follow_edits(self) -> None:
         try:
             if len(self._rows):
-                self._live.simulation.check_current([self.envs[self._rows[0] % len(self.envs)]])
+                self._simulation.check_current([self.envs[self._rows[0] % len(self.envs)]])
         except Edited as edit:
             self._rebuild(functools.partial(self._live.follow, edit))
 
@@ -137,7 +147,7 @@ class BatchedVecEnv(StandInVecEnv):
 
     def _adopt_first(self, row: int, env: gym.Env) -> None:
         try:
-            self._live.simulation.load(row, env)
+            self._simulation.load(row, env)
         except Edited:
             self._started = False
             self._separate()
@@ -154,32 +164,33 @@ class BatchedVecEnv(StandInVecEnv):
     def _step_rows(self) -> None:
         """If the audit finds a difference, the step is taken again on a slower back end."""
         while len(self._rows):
-            simulation, audit = self._live.simulation, self._live.audit
+            simulation, audit = self._simulation, self._live.audit
             is_due = audit is not None and audit.budget >= 0
             before = simulation.snapshot() if is_due or simulation.may_fault else None
             simulation.arrays["input"][:] = self._actions.reshape(self.num_envs, -1)
             try:
                 simulation.step(self._rows)
-                if before is not None:
-                    self._audit(before, is_due)
+                if audit is not None and before is not None:
+                    self._audit(audit, before, is_due)
             except BackendError as error:
                 self._rebuild(functools.partial(self._live.give_up, error), before)
                 continue
             if audit is not None:
                 audit.earn(len(self._rows), _CALL_COST)
-            return simulation.check_stable()
+            simulation.check_stable()
+            return
 
-    def _audit(self, before: Snapshot, is_due: bool) -> None:
-        arrays, rows = self._live.simulation.arrays, self._rows
+    def _audit(self, audit: Audit, before: Snapshot, is_due: bool) -> None:
+        arrays, rows = self._simulation.arrays, self._rows
         chosen = rows[arrays["fault"][rows] != 0][:1].tolist()
         if is_due:
             rewards = arrays["reward"][rows]
             chosen += rows[[arrays["terminated"][rows].argmax(), rewards.argmin(), rewards.argmax()]].tolist()
         for row in dict.fromkeys(chosen):
-            self._live.audit.check_step(row, row % len(self.envs), before)
+            audit.check_step(row, row % len(self.envs), before)
 
     def _restart(self, rows: np.ndarray) -> None:
-        simulation = self._live.simulation
+        simulation = self._simulation
         if simulation.resets_itself:
             simulation.restart(rows)
             self._features[rows] = simulation.arrays["obs"][rows]
@@ -191,10 +202,11 @@ class BatchedVecEnv(StandInVecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         self._follow_edits()
         self._step_rows()
-        rewards, (terminated, truncated) = np.zeros(self.num_envs), np.zeros((2, self.num_envs), bool)
-        make_infos: Callable[[], list[Info]] = lambda: [{} for _ in range(self.num_envs)]  # noqa: E731
+        rewards = np.zeros(self.num_envs)
+        terminated, truncated = np.zeros((2, self.num_envs), bool)
+        make_infos: Callable[[], list[Info]] = self._empty_infos
         if len(self._rows):
-            arrays, make_infos = self._live.simulation.arrays, self._live.simulation.infos()
+            arrays, make_infos = self._simulation.arrays, self._simulation.infos()
             rewards, terminated, truncated = arrays["reward"].copy(), arrays["terminated"] != 0, arrays["truncated"] != 0
             self._features = arrays["obs"].copy()
         real_infos = {}
@@ -216,18 +228,23 @@ class BatchedVecEnv(StandInVecEnv):
             self.render()
         return unflatten(self.observation_space, self._features), rewards, dones, infos  # type: ignore[return-value]
 
+    def _empty_infos(self) -> list[Info]:
+        return [{} for _ in range(self.num_envs)]
+
     def _infos(
         self, make: Callable[[], list[Info]], real: dict[int, Info], last: np.ndarray, dones: np.ndarray, timed_out: np.ndarray
     ) -> list[Info]:
         infos = [real.get(row, info) for row, info in enumerate(make())] if real else make()
         for info, is_timed_out in zip(infos, timed_out.tolist(), strict=True):
             info["TimeLimit.truncated"] = is_timed_out
-        observations = unflatten(self.observation_space, last[dones]) if dones.any() else None
+        if not dones.any():
+            return infos
+        observations = unflatten(self.observation_space, last[dones])
         for index, row in enumerate(np.flatnonzero(dones).tolist()):
-            is_dict = isinstance(observations, dict)
-            infos[row]["terminal_observation"] = (
-                {key: part[index] for key, part in observations.items()} if is_dict else observations[index]
-            )
+            if isinstance(observations, dict):
+                infos[row]["terminal_observation"] = {key: part[index] for key, part in observations.items()}
+            else:
+                infos[row]["terminal_observation"] = observations[index]
         return infos
 
     def render(self, mode: str | None = None, index: int = 0) -> Any:
@@ -235,8 +252,8 @@ class BatchedVecEnv(StandInVecEnv):
         if self.render_mode is None:
             return super().render(mode)
         env = self._env(index)
-        if index not in self._real and self._live.simulation.physics is not None:
-            self._live.simulation.physics.prepare_drawing(env.unwrapped)
+        if index not in self._real and self._simulation.physics is not None:
+            self._simulation.physics.prepare_drawing(env.unwrapped)
         return env.render()
 
     def get_images(self) -> Sequence[np.ndarray | None]:

@@ -33,6 +33,11 @@ def _is_plain(value: Value) -> bool:
     return all(map(_is_plain, value)) if is_tuple(value) else is_atom(value)
 
 
+def _has_generated_init(cls: Any) -> bool:
+    code = getattr(cls.__init__, "__code__", None)
+    return dataclasses.is_dataclass(cls) and code is not None and code.co_filename.startswith("<string")
+
+
 class Tracer(Flow):
     """:param stand_ins: functions to follow in place of others"""
 
@@ -135,9 +140,7 @@ class Tracer(Flow):
         if cls.__new__ is not object.__new__ or isinstance(type(cls).__call__, types.FunctionType):
             raise Untraceable(f"it makes a {cls.__name__}, which is not a plain class", "Make it in `__init__`.", True)
         instance, initialise = Instance(cls, None, self.mask), lookup(self, cls, "__init__")
-        if dataclasses.is_dataclass(cls) and getattr(cls.__init__, "__code__", _name.__code__).co_filename.startswith(
-            "<string"
-        ):
+        if _has_generated_init(cls):
             self._fill_fields(instance, self.native(inspect.signature(cls).bind, *args, **kwargs).arguments)
         else:
             self.call(initialise, instance, *args, **kwargs)

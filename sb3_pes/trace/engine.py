@@ -25,10 +25,10 @@ _STRUCTS = (mujoco.MjModel, mujoco.MjOption, mujoco.MjStatistic)
 
 
 class Call(NamedTuple):
-    """`count` is the number of steps, or a reset's keyframe. `post` adds `mj_rnePostConstraint`."""
+    """`argument` is the number of steps, or a reset's keyframe. `post` adds `mj_rnePostConstraint`."""
 
     kind: str  # "reset", "forward", "step", "set_const" or "post"
-    count: int = -1
+    argument: int = -1
     post: bool = False
 
 
@@ -95,23 +95,22 @@ class Data(Struct):
     def attribute(self, flow: Flow, name: str) -> Value:
         if name == "model":
             return self.engine.model
-        if callable(real := getattr(self.real, name, MISSING)) or real is MISSING:
-            return MISSING if real is MISSING else super().attribute(flow, name)
+        if (real := getattr(self.real, name, MISSING)) is MISSING:
+            return MISSING
+        if callable(real):
+            return super().attribute(flow, name)
         if name not in DATA_FIELDS:
             raise Untraceable(f"it reads data.{name}, which a batch doesn't have", "Read it through a sensor.")
         buffer = self.engine.field(name)
-        return (
-            Array(buffer, np.arange(np.size(real)).reshape(np.shape(real)))
-            if np.ndim(real)
-            else number(buffer.get(CONTENT)[0], type(real))
-        )
+        if np.ndim(real):
+            return Array(buffer, np.arange(np.size(real)).reshape(np.shape(real)))
+        return number(buffer.get(CONTENT)[0], type(real))
 
     def assign(self, flow: Flow, name: str, value: Value) -> None:
         self.attribute(flow, name)
         shape = np.shape(getattr(self.real, name))
-        flow.call(
-            operator.setitem, Array(self.engine.field(name), np.arange(np.prod(shape, dtype=int)).reshape(shape)), ..., value
-        )
+        whole = Array(self.engine.field(name), np.arange(np.prod(shape, dtype=int)).reshape(shape))
+        flow.call(operator.setitem, whole, ..., value)
 
 
 class Engine:
@@ -165,10 +164,10 @@ class Engine:
 
     def field(self, name: str) -> Buffer:
         if name not in self.buffers:
-            assert self.data is not None and self.data.path is not None
+            assert self.data is not None
             real = np.asarray(getattr(self.data.real, name))
             buffer = self.buffers[name] = Buffer(real.dtype)
-            buffer.real, buffer.path = real, (*self.data.path, Step(getattr, name))
+            buffer.real, buffer.path = real, (*self.data.real_path, Step(getattr, name))
             self._load(name)
         return self.buffers[name]
 
@@ -214,10 +213,13 @@ class Engine:
         if flow.graph.regions:
             raise CannotRoll
         self.store()
-        mask, last = both(flow.mask, negate(flow.fault)), self._last_call
-        if call.post and last and last[0].graph is flow.graph and last[1] == flow.graph.size and last[0].detail.kind == "step":
-            last[0].detail = last[0].detail._replace(post=True)
-            return
+        mask = both(flow.mask, negate(flow.fault))
+        if call.post and self._last_call is not None:
+            last, size_after = self._last_call
+            # Straight after a step, it becomes part of that step's stage.
+            if last.graph is flow.graph and size_after == flow.graph.size and last.detail.kind == "step":
+                last.detail = last.detail._replace(post=True)
+                return
         node = flow.graph.effect("call", None, (mask,), call)
         self.load()
         self._last_call = node, flow.graph.size

@@ -18,7 +18,8 @@ from sb3_pes.trace.values import Mapping, Unknown, Value, new_items, number
 _NAMES = {
     "Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv", "Mod": "mod", "Pow": "pow",
     "MatMult": "matmul", "BitAnd": "and", "BitOr": "or", "BitXor": "xor", "LShift": "lshift", "RShift": "rshift",
-    "USub": "neg", "UAdd": "pos", "Invert": "invert", "Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge",
+    "USub": "neg", "UAdd": "pos", "Invert": "invert", "Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt",
+    "GtE": "ge",
 }  # fmt: skip
 _MUTATORS = ("append", "extend", "insert", "pop", "remove", "clear", "sort", "update", "fill", "setdefault", "reverse")
 
@@ -59,7 +60,7 @@ class Expressions:
             case ast.Tuple(elts=parts) | ast.List(elts=parts):
                 star = next((index for index, part in enumerate(parts) if isinstance(part, ast.Starred)), None)
                 for part, each in zip(parts, unpack(flow, value, len(parts), star), strict=True):
-                    self.assign(getattr(part, "value", part) if isinstance(part, ast.Starred) else part, each)
+                    self.assign(part.value if isinstance(part, ast.Starred) else part, each)
 
     def closure(self, definition: Definition) -> Closure:
         spec = definition.args
@@ -70,15 +71,17 @@ class Expressions:
 
     def _spread(self, nodes: Sequence[ast.expr], use: Callable[[list[Value]], Value]) -> Value:
         """Evaluate, and then `use` the values with the starred ones spread."""
-        parts = [
-            (isinstance(each, ast.Starred), self(each.value if isinstance(each, ast.Starred) else each)) for each in nodes
-        ]
-        if not any(starred for starred, _ in parts):
-            return use([value for _, value in parts])
-        flow = self.flow
-        return flow.attempt(
-            lambda: use([each for starred, value in parts for each in (elements(flow, value) if starred else [value])])
-        )
+        values = [self(node.value if isinstance(node, ast.Starred) else node) for node in nodes]
+        if not any(isinstance(node, ast.Starred) for node in nodes):
+            return use(values)
+
+        def use_spread() -> Value:
+            spread: list[Value] = []
+            for node, value in zip(nodes, values, strict=True):
+                spread += elements(self.flow, value) if isinstance(node, ast.Starred) else [value]
+            return use(spread)
+
+        return self.flow.attempt(use_spread)
 
     def _Constant(self, node: ast.Constant) -> Value:
         return node.value
@@ -117,7 +120,10 @@ class Expressions:
     def _Dict(self, node: ast.Dict) -> Value:
         result = Mapping(dict, None, self.flow.mask)
         for key, value in zip(node.keys, node.values, strict=True):
-            self.flow.call(*((operator.setitem, result, self(key)) if key else (dict.update, result)), self(value))
+            if key is None:
+                self.flow.call(dict.update, result, self(value))
+            else:
+                self.flow.call(operator.setitem, result, self(key), self(value))
         return result
 
     def _Lambda(self, node: ast.Lambda) -> Value:
@@ -172,9 +178,9 @@ class Expressions:
     def _Call(self, node: ast.Call) -> Value:
         flow, function = self.flow, self(node.func)
         if function is super:
-            return (
-                Super(*map(self, node.args)) if node.args else Super(self.frame.load("__class__"), self.frame.first_argument)
-            )
+            if node.args:
+                return Super(*map(self, node.args))
+            return Super(self.frame.load("__class__"), self.frame.first_argument)
 
         def call(args: list[Value]) -> Value:
             values = [(each.arg, self(each.value)) for each in node.keywords]
@@ -210,7 +216,10 @@ class Expressions:
                 inner.assign(generators[index].target, item)
                 for test in generators[index].ifs:
                     self.flow.branch([(inner.holds(test), lambda: None), (True, skip)])
-                level(index + 1) if index + 1 < len(generators) else add(inner)
+                if index + 1 < len(generators):
+                    level(index + 1)
+                else:
+                    add(inner)
 
             inner.each(inner(generators[index].iter), body)
 

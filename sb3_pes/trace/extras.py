@@ -62,7 +62,9 @@ class Extras:
         def build() -> list[dict[Any, Any]]:
             rows: list[dict[Any, Any]] = [{} for _ in copies[self.record.names[0]]]
             for key, read in self._readers.items():
-                for row, value in zip(rows, read(copies), strict=True) if type(key) is not tuple else ():
+                if type(key) is tuple:
+                    continue
+                for row, value in zip(rows, read(copies), strict=True):
                     if value is not MISSING:
                         row[key] = value
             return rows

@@ -1,5 +1,6 @@
 """The state of a trace: which rows are running, how they part and meet again, and what they have written."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -21,7 +22,9 @@ from sb3_pes.trace.values import (
     Number,
     Obstacle,
     Run,
+    Slot,
     Store,
+    Stream,
     Unknown,
     Value,
     cell_of,
@@ -72,7 +75,7 @@ class Escape(NamedTuple):
     payload: Value
 
 
-def _family(value: Value) -> Hashable:
+def _family(value: Value) -> object:
     """Values of one family can be merged."""
     if is_number(value):
         return Number
@@ -87,8 +90,9 @@ class Flow:
     """`mask` holds in the rows that run the present line. `status["fault"]` holds where an exception goes uncaught."""
 
     def __init__(self, heap: Heap) -> None:
-        self.heap, self.streams = heap, list[Store]()
-        self.written_at: dict[tuple[Store, Hashable], tuple[str, int]] = {}
+        self.heap = heap
+        self.streams: list[Stream] = []
+        self.written_at: dict[Slot, tuple[str, int]] = {}
         self.guards: dict[Obstacle, None] = {}
         self.where = ("", 0)
         self.exact_aliases = False  # whether arrays that are sometimes shared are followed as such, or copied
@@ -108,8 +112,8 @@ class Flow:
         self.handlers: list[Any] = []  # what the enclosing `try`s catch
         self.sound = TRUE  # leaves out rows that have certainly raised
         self.last_error: tuple[BaseException, tuple[str, int]] | None = None
-        self.consulted: set[tuple[Store, Hashable]] = set()
-        self.overwritten: set[tuple[Store, Hashable]] = set()
+        self.consulted: set[Slot] = set()
+        self.overwritten: set[Slot] = set()
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
         raise NotImplementedError
@@ -142,11 +146,10 @@ class Flow:
             if not self.may_hold(condition):
                 continue
             is_last = self.must_hold(condition)
-            self.mask, rest = rest if is_last else both(rest, condition), both(rest, negate(condition))
-            try:
+            self.mask = rest if is_last else both(rest, condition)
+            rest = both(rest, negate(condition))
+            with contextlib.suppress(Dead):
                 results.append((condition, run()))
-            except Dead:
-                pass
             if is_last:
                 break
         if not results:
@@ -210,7 +213,8 @@ class Flow:
 
     def refuse(self, what: str, way_out: str = REWRITE, may_act: bool = False) -> Unknown:
         """Note an obstacle. Tracing goes on, to find the others."""
-        self.obstacles[obstacle := self.obstacle(what, way_out, may_act)] = None
+        obstacle = self.obstacle(what, way_out, may_act)
+        self.obstacles[obstacle] = None
         return Unknown(obstacle)
 
     def forgotten(self) -> Unknown:
@@ -261,7 +265,7 @@ class Flow:
         if type(value) is not Choice:
             return value
         alternatives = list(self._possible(self._spread(value))) or [value.alternatives[-1]]
-        families: dict[Hashable, list[tuple[Scalar, Value]]] = {}
+        families: dict[object, list[tuple[Scalar, Value]]] = {}
         for alternative in alternatives:
             families.setdefault(_family(alternative[1]), []).append(alternative)
         if len(families) == 1:
@@ -287,8 +291,11 @@ class Flow:
             forgotten = None if first.forgotten is None else select(conditions, [run.forgotten for run in values])
             return Run(self._merge([(condition, run.items) for condition, run in members]), first.maxlen, forgotten)
         if is_tuple(first):
-            columns = (tuple(zip(conditions, column, strict=True)) for column in zip(*values, strict=True))
-            return tuple_like(first, (each[0][1] if len({id(v) for _, v in each}) == 1 else Choice(each) for each in columns))
+            parts = []
+            for column in zip(*values, strict=True):
+                is_shared = all(each is column[0] for each in column)
+                parts.append(column[0] if is_shared else Choice(tuple(zip(conditions, column, strict=True))))
+            return tuple_like(first, parts)
         return first
 
     def resolve(self, value: Value) -> Value:
@@ -312,11 +319,8 @@ class Flow:
                 return new_array(cells.reshape(arrays[0].shape), dtype, self.mask)
             if all(type(each) is Items and each.cls is arrays[0].cls for each in arrays):
                 runs = [(condition, self.read(each, CONTENT)) for condition, each in value.alternatives]
-                return (
-                    Items(arrays[0].cls, {CONTENT: self.choose(runs)}, self.mask)
-                    if all(type(run) is Run and len(run.items) == len(runs[0][1].items) for _, run in runs)
-                    else self.resolve(value)
-                )
+                if all(type(run) is Run and len(run.items) == len(runs[0][1].items) for _, run in runs):
+                    return Items(arrays[0].cls, {CONTENT: self.choose(runs)}, self.mask)
         return self.resolve(value)
 
     def decide(self, value: Value, candidates: Iterable[int] = ()) -> Value:

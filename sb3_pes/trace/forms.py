@@ -41,6 +41,8 @@ from sb3_pes.trace.values import (
     widest_class,
 )
 
+type Family = tuple[type[_Variant], object]  # a kind of variant, and what all its values have in common
+
 _MAX_VARIANTS = 128
 # A list that has changed its form so often is a queue: what it holds anywhere will come to be everywhere.
 _PATIENCE = 2
@@ -98,7 +100,7 @@ class Walk:
             yield from ((both(condition, inner), part) for inner, part in self.alternatives(each))
         flow.mask = entry
 
-    def family(self, value: Value) -> tuple[type[_Variant], Hashable] | None:
+    def family(self, value: Value) -> Family | None:
         if is_number(value):
             return _Numeric, None
         if type(value) is np.ndarray:
@@ -172,7 +174,8 @@ class _Numeric(_Variant):
 class _Cells(_Variant):
     """A buffer's content."""
 
-    varies, kind = False, float
+    varies = False
+    kind: type = float
 
     def _differs(self, cells: np.ndarray) -> bool:
         return not is_constant(cells) or not np.array_equal(cells.astype(float), self.example.astype(float), equal_nan=True)
@@ -211,14 +214,15 @@ class _Tuple(_Variant):
         return [kind for form in self.parts.values() for kind in form.types()]
 
     def flatten(self, walk: Walk, value: Value) -> list[Scalar | None]:
-        parts, cells = self.split(walk, value), []
+        parts = self.split(walk, value)
         if parts.keys() - self.parts.keys():
             raise Mismatch
+        cells: list[Scalar | None] = []
         for key, form in self.parts.items():
             cells += form.flatten(walk, parts[key]) if key in parts else [None] * len(form.types())
         return cells
 
-    def build_parts(self, walk: Walk, cells: Iterator[Scalar]) -> dict[Hashable, Value]:
+    def build_parts(self, walk: Walk, cells: Iterator[Scalar]) -> dict[Any, Value]:
         return {key: form.build(walk, cells) for key, form in self.parts.items()}
 
     def build(self, walk: Walk, cells: Iterator[Scalar]) -> Value:
@@ -248,11 +252,9 @@ class _View(_Tuple):
             return Array(buffer, self.index)
 
         buffer = self.build_parts(walk, cells)[CONTENT]
-        return (
-            Choice(tuple((holds, view(each)) for holds, each in buffer.alternatives))
-            if type(buffer) is Choice
-            else view(buffer)
-        )
+        if type(buffer) is Choice:
+            return Choice(tuple((holds, view(each)) for holds, each in buffer.alternatives))
+        return view(buffer)
 
 
 class _Made(_Tuple):
@@ -266,8 +268,8 @@ class _Made(_Tuple):
         return dict.fromkeys(self.parts, MISSING) | value.slots
 
     def include(self, walk: Walk, value: Value) -> None:
-        for key in value.slots if self.has_included else ():
-            if key not in self.parts:
+        for key in value.slots:
+            if self.has_included and key not in self.parts:
                 self.parts.setdefault(key, Form()).include(walk, MISSING)
         super().include(walk, value)
         self.has_included = True
@@ -280,9 +282,8 @@ class _Made(_Tuple):
         if self not in walk.made:
             cls = self.dtype if type(self.example) is Buffer else self.example.cls
             walk.made[self] = made = type(self.example)(cls)
-            vars(made).update(
-                {name: each for name, each in vars(self.example).items() if name in ("default_factory", "maxlen")}
-            )
+            for name in vars(self.example).keys() & {"default_factory", "maxlen"}:
+                setattr(made, name, getattr(self.example, name))
         return walk.made[self]
 
     def build(self, walk: Walk, cells: Iterator[Scalar]) -> Value:
@@ -303,7 +304,7 @@ class _Sequence(_Tuple):
     def split(self, walk: Walk, value: Value) -> dict[Hashable, Value]:
         kept = value.items[-self.limit :] if self.limit else value.items
         length = number(add(0 if value.forgotten is None else value.forgotten, len(value.items)), int)
-        return {"length": length} | {position: each for position, each in enumerate(reversed(kept))}
+        return dict([("length", length), *enumerate(reversed(kept))])
 
     def _grow(self, walk: Walk, length: int) -> None:
         if self.lengths and length > max(self.lengths):
@@ -337,7 +338,8 @@ class _Sequence(_Tuple):
 
     def build(self, walk: Walk, cells: Iterator[Scalar]) -> Value:
         parts, maxlen = self.build_parts(walk, cells), self.example.maxlen
-        length, items = cell_of(parts.pop("length")), tuple(parts[position] for position in sorted(parts, reverse=True))  # type: ignore[type-var]
+        length = cell_of(parts.pop("length"))
+        items = tuple(parts[position] for position in sorted(parts, reverse=True))
         runs = [(equal(length, each), Run(items[len(items) - each :], maxlen)) for each in sorted(self.lengths)]
         if self.limit:
             runs.append((True, Run(items[-self.limit :], maxlen, add(length, -self.limit))))
@@ -353,7 +355,7 @@ class Form:
     """The values that one slot takes."""
 
     def __init__(self) -> None:
-        self.variants: dict[Hashable, _Variant] = {}
+        self.variants: dict[Family, _Variant] = {}
         self.unknown: Unknown | None = None
 
     def include(self, walk: Walk, value: Value) -> None:
@@ -361,7 +363,8 @@ class Form:
             if self.unknown is not None:
                 continue
             if (family := walk.family(each)) is None or len(self.variants) > _MAX_VARIANTS:
-                what = f"it keeps a value that can't be followed ({getattr(getattr(each, 'cls', type(each)), '__name__', '')})"
+                name = getattr(getattr(each, "cls", type(each)), "__name__", "")
+                what = f"it keeps a value that can't be followed ({name})"
                 self.unknown = each if type(each) is Unknown else Unknown(walk.flow.obstacle(what, "Keep numbers instead."))
                 self.variants, walk.widened = {}, True
                 continue
@@ -372,7 +375,8 @@ class Form:
     def hold(self, kind: type) -> None:
         """Set the type of a buffer's cells."""
         for variant in self.variants.values():
-            variant.kind = kind  # type: ignore[attr-defined]
+            if isinstance(variant, _Cells):
+                variant.kind = kind
 
     def walk(self) -> Iterator[Form]:
         yield self
@@ -395,8 +399,10 @@ class Form:
         return [int] * (len(self.variants) > 1) + [kind for variant in self.variants.values() for kind in variant.types()]
 
     def flatten(self, walk: Walk, value: Value) -> list[Scalar | None]:
+        if self.unknown:
+            return []
         conditions, rows = [], []
-        for condition, each in () if self.unknown else walk.alternatives(value):
+        for condition, each in walk.alternatives(value):
             if (family := walk.family(each)) not in self.variants:
                 raise Mismatch
             row: list[Scalar | None] = [list(self.variants).index(family)] * (len(self.variants) > 1)
@@ -413,6 +419,12 @@ class Form:
         return _choice(
             [(equal(tag, index), variant.build(walk, cells)) for index, variant in enumerate(self.variants.values())]
         )
+
+
+def _cell_type(slot: Any) -> type:
+    """Only a buffer's slot holds bare cells."""
+    buffer, _ = slot
+    return scalar_type(buffer.cls)
 
 
 class Layout[K: Hashable]:
@@ -437,7 +449,7 @@ class Layout[K: Hashable]:
                 walk.varies = key in varying
                 self.forms.setdefault(key, Form()).include(walk, value)
                 if type(value) is np.ndarray:
-                    self.forms[key].hold(scalar_type(key[0].cls))  # type: ignore[index]
+                    self.forms[key].hold(_cell_type(key))
         return walk.widened
 
     def types(self) -> list[type]:

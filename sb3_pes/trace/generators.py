@@ -3,7 +3,7 @@
 The tracer follows these classes, and the audit's copy of the env is given them in place of the real ones.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,9 @@ class StandardLibrary:
 
     def choices(self, population: Sequence[Any], weights: Sequence[float] | None = None, *, k: int = 1) -> list[Any]:
         shares = None if weights is None else np.divide(weights, np.sum(weights))
-        return [population[index] for index in self.generator.choice(len(population), k, p=shares)]
+        indices: Iterable[Any] = self.generator.choice(len(population), k, p=shares)
+        return [population[index] for index in indices]
 
     def sample(self, population: Sequence[Any], k: int) -> list[Any]:
-        return [population[index] for index in self.generator.choice(len(population), k, replace=False)]
+        indices: Iterable[Any] = self.generator.choice(len(population), k, replace=False)
+        return [population[index] for index in indices]

@@ -44,23 +44,12 @@ STAND_INS = (LegacyNumPy, StandardLibrary)
 SEQUENCES = (list, collections.deque)
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 _ATOMS = (
-    types.NoneType,
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    np.generic,
-    np.dtype,
-    type,
-    types.ModuleType,
-    enum.Enum,
-    range,
-    slice,
-)
-_ATOMS += (types.EllipsisType, types.NotImplementedType, types.CodeType, types.UnionType, frozenset, PurePath, BaseException)
-_ATOMS += (np.ufunc, np.finfo, np.iinfo, types.MethodDescriptorType, types.WrapperDescriptorType, types.GetSetDescriptorType)
-_ATOMS += (types.MemberDescriptorType, types.ClassMethodDescriptorType)
+    types.NoneType, types.EllipsisType, types.NotImplementedType, int, float, complex, str, bytes, range, slice, frozenset,
+    type, types.UnionType, types.ModuleType, types.CodeType, enum.Enum, PurePath, BaseException,
+    np.generic, np.dtype, np.ufunc, np.finfo, np.iinfo,
+    types.MethodDescriptorType, types.WrapperDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType,
+    types.ClassMethodDescriptorType,
+)  # fmt: skip
 
 
 class NotConstant(Exception):
@@ -79,9 +68,10 @@ def is_atom(real: object) -> bool:
     if isinstance(real, _ATOMS) or hasattr(type(real), "__members__"):
         return True
     if isinstance(real, types.BuiltinFunctionType | types.MethodType):
-        return (isinstance(real.__self__, type | types.ModuleType | types.NoneType) and package_of(real) in LIBRARIES) or (
-            type(real.__self__).__module__.startswith("pybind11") or type(real.__self__).__name__ == "PyCapsule"
-        )
+        owner = real.__self__
+        if isinstance(owner, type | types.ModuleType | types.NoneType) and package_of(real) in LIBRARIES:
+            return True
+        return type(owner).__module__.startswith("pybind11") or type(owner).__name__ == "PyCapsule"
     return callable(real) and hasattr(real, "__name__") and package_of(real) in LIBRARIES
 
 
@@ -104,6 +94,14 @@ def positions(view: np.ndarray, memory: np.ndarray) -> np.ndarray:
     return index
 
 
+def _kind_of_store(real: object) -> type[Store]:
+    if isinstance(real, GENERATORS):
+        return Stream
+    if type(real) in SEQUENCES:
+        return Items
+    return Mapping if type(real) in MAPPINGS else Instance
+
+
 class Heap:
     """What a trace has read of `root` and of all that its code reaches."""
 
@@ -119,8 +117,12 @@ class Heap:
         if len(path) == 1:
             return self.wrap(self.root, ROOT) if path == ROOT else self.shared(path[0].target)
         holder = self.at(path[:-1])
-        place = (holder.path, path[-1].key if path[-1].get is not item else CONTENT) if isinstance(holder, Store) else None
-        return self.wrap(follow(path, self.root), path, place or self.places.get(path[:-1]))
+        place: Place | None
+        if isinstance(holder, Store):
+            place = holder.real_path, CONTENT if path[-1].get is item else path[-1].key
+        else:
+            place = self.places.get(path[:-1])
+        return self.wrap(follow(path, self.root), path, place)
 
     def store_at(self, path: Path) -> Store:
         value = self.at(path)
@@ -151,8 +153,9 @@ class Heap:
             self.places.setdefault(path, place)
 
         def child(step: Step, value: object, place: Place | None) -> Value:
-            is_plain = path is None or (step.get is item and is_atom(value))
-            return self.wrap(value, None if is_plain else (*path, step), place, born)  # type: ignore[misc]
+            if path is None or (step.get is item and is_atom(value)):
+                return self.wrap(value, None, place, born)
+            return self.wrap(value, (*path, step), place, born)
 
         if is_atom(real):
             return real
@@ -175,15 +178,12 @@ class Heap:
         cls = type(real)
         if path is None and isinstance(real, STAND_INS):
             return Stream(cls)
-        kind = (
-            Stream if isinstance(real, GENERATORS) else Items if cls in SEQUENCES else Mapping if cls in MAPPINGS else Instance
-        )
-        store = self.known[id(real)] = kind(cls, None, born)
+        store = self.known[id(real)] = _kind_of_store(real)(cls, None, born)
         store.real, store.path = real, path
         if isinstance(store, Items):
             items = (child(Step(item, index), each, path and (path, CONTENT)) for index, each in enumerate(real))
-            store.slots[CONTENT] = Run(tuple(items), maxlen := getattr(real, "maxlen", None))
-            store.maxlen = maxlen
+            store.maxlen = getattr(real, "maxlen", None)
+            store.slots[CONTENT] = Run(tuple(items), store.maxlen)
         elif isinstance(store, Mapping):
             store.slots |= {key: child(Step(dict.get, key), each, path and (path, key)) for key, each in real.items()}
             store.default_factory = self.wrap(getattr(real, "default_factory", None), None)
@@ -209,14 +209,12 @@ class Heap:
 
 
 def attributes_of(real: object) -> dict[str, Any]:
-    slots = (
-        name for cls in type(real).__mro__ for name, each in vars(cls).items() if type(each) is types.MemberDescriptorType
-    )
-    if package_of(type(real)) in LIBRARIES and type(real) is not types.SimpleNamespace:
-        raise Untraceable(f"it makes a {type(real).__name__}")
-    return {name: getattr(real, name) for name in slots if name[:2] != "__" and hasattr(real, name)} | getattr(
-        real, "__dict__", {}
-    )
+    cls = type(real)
+    if package_of(cls) in LIBRARIES and cls is not types.SimpleNamespace:
+        raise Untraceable(f"it makes a {cls.__name__}")
+    slots = [name for base in cls.__mro__ for name, each in vars(base).items() if type(each) is types.MemberDescriptorType]
+    in_slots = {name: getattr(real, name) for name in slots if not name.startswith("__") and hasattr(real, name)}
+    return in_slots | getattr(real, "__dict__", {})
 
 
 class Realizer:
@@ -275,8 +273,8 @@ class Realizer:
             made.extend(self(run) or ())
         elif type(store) is Mapping or (type(store) is Instance and self._root is not None):
             made = self._made[store] = store.cls.__new__(store.cls)
-            if store.cls is collections.defaultdict:
-                made.default_factory = store.default_factory  # type: ignore[attr-defined]
+            if type(store) is Mapping and store.cls is collections.defaultdict:
+                made.default_factory = store.default_factory
             put = store.cls.__setitem__ if type(store) is Mapping else object.__setattr__
             for key, each in store.slots.items():
                 if (real := self(each)) is not MISSING:

@@ -1,7 +1,7 @@
 """Loops. One is unrolled while that is cheap and its end is known; the rest of it becomes a loop in the graph."""
 
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from sb3_pes.jit.graph import Untraceable
 from sb3_pes.jit.maths import add, less
@@ -9,7 +9,7 @@ from sb3_pes.jit.scalars import both, either, negate
 from sb3_pes.trace.flow import Dead, Escape, Flow
 from sb3_pes.trace.forms import Layout
 from sb3_pes.trace.paths import MISSING
-from sb3_pes.trace.values import Choice, Store, Value, cell_of, number
+from sb3_pes.trace.values import Choice, Slot, Store, Value, cell_of, number
 
 type Body = Callable[[Value], None]  # takes the number of passes so far
 
@@ -42,7 +42,8 @@ def _carried_pass(flow: Flow, body: Body, own: Store) -> None:
         flow.mask = False
     flow.put(own, "running", number(both(flow.mask, negate(flow.fault)), bool))
     flow.put(own, "count", number(add(cell_of(count), 1), int))
-    for kind, flow.mask, payload in flow.take_escapes(first, lambda _: True):  # noqa: B020
+    for kind, mask, payload in flow.take_escapes(first, lambda _: True):
+        flow.mask = mask
         if kind == "raise":
             raise CannotRoll
         flow.put(own, kind, number(either(cell_of(own.get(kind)), flow.mask), bool))
@@ -59,9 +60,10 @@ def _returned(flow: Flow, own: Store) -> Value:
 def roll(flow: Flow, body: Body, count: int, max_nodes: float = float("inf")) -> None:
     """Repeat `body` until every row has left it. The pass is traced until the forms of what it writes are stable."""
     own = Store(None, {"running": True, "count": count, "return": False, "break": False, "finish": False}, flow.mask)
-    layout: Layout[tuple[Store, Hashable]] = Layout(flow, own.serial + 1)
-    places = dict.fromkeys([(own, "running"), (own, "count")])
-    entry, sound, mark, first_escape, handlers = flow.mask, flow.sound, len(flow.journal), len(flow.escapes), flow.handlers
+    layout: Layout[Slot] = Layout(flow, own.serial + 1)
+    places: dict[Slot, None] = dict.fromkeys([(own, "running"), (own, "count")])
+    entry, sound, handlers = flow.mask, flow.sound, flow.handlers
+    mark, first_escape = len(flow.journal), len(flow.escapes)
     for _ in range(_MAX_WIDENINGS):
         before = {(store, key): store.get(key) for store, key in places}
         layout.include(before, varying=list(places)[:2])
@@ -103,7 +105,8 @@ def run_while(flow: Flow, body: Body, length: int | None = None) -> None:
     entry, size, count, tried = flow.mask, flow.graph.size, 0, False
     while length is None or count < length:
         per_pass = (flow.graph.size - size) / max(count, 1)
-        is_long = per_pass * (count if length is None else length) > _MAX_UNROLLED_NODES and (length or 99) - count > 2
+        expected_size = per_pass * (count if length is None else length)
+        is_long = expected_size > _MAX_UNROLLED_NODES and (length or 99) - count > 2
         if length is None and flow.mask is not entry:
             try:
                 roll(flow, body, count)

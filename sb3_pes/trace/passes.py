@@ -18,9 +18,7 @@ from sb3_pes.trace.library.protocols import as_array
 from sb3_pes.trace.logic import TooLarge
 from sb3_pes.trace.paths import ROOT, describe, step_into
 from sb3_pes.trace.transfer import read_places
-from sb3_pes.trace.values import CONTENT, Obstacle, Store, Unknown, Value, new_array
-
-type Slot = tuple[Store, Hashable]
+from sb3_pes.trace.values import CONTENT, Obstacle, Slot, Store, Unknown, Value, new_array
 
 _MAX_PASSES = 60
 # How far lists may grow before their start is forgotten, on each try.
@@ -88,7 +86,10 @@ class Passes:
         new = {place: self.slots[place] for place in places if place not in self.surviving}
         self.surviving |= dict.fromkeys(new)
         varying = [self.slots[place] for place in self._inputs if place in new]
-        return any([self.layout.include(read_places(self.flow, root, new), varying) for root in self._roots])  # noqa: C419
+        widened = False
+        for root in self._roots:
+            widened |= self.layout.include(read_places(self.flow, root, new), varying)
+        return widened
 
     def _call(self, function: Callable[..., Any]) -> Value:
         flow, self.is_in_reset = self.flow, function is self.entry.reset
@@ -158,30 +159,25 @@ class Passes:
                 cells[span.start : span.stop] = before[span.start : span.stop]
         layout = Layout[Hashable](flow, older_than=None)
         layout.include(extras)
-        return Pass(
-            flow.graph,
-            before,
-            cells,
-            results,
-            layout,
-            layout.flatten(extras),
-            extras,
-            list(flow.obstacles),
-        )
+        return Pass(flow.graph, before, cells, results, layout, layout.flatten(extras), extras, list(flow.obstacles))
 
     def _split(self, result: Value) -> tuple[dict[str, np.ndarray], dict[Hashable, Value]]:
         flow = self.flow
         if type(result) is not tuple:
             raise Refused([*flow.obstacles] or [result.cause], self.is_in_reset)
-        results = {}
-        for name in result[0].slots:
-            array = flow.attempt(lambda name=name: as_array(flow, flow.read(result[0], name), float))  # type: ignore[misc]
-            array = flow.attempt(lambda array=array: flow.read_only(array))  # type: ignore[misc]
-            if not hasattr(array, "cells"):
-                causes = [each.cause for _, each in getattr(array, "alternatives", [(True, array)]) if type(each) is Unknown]
-                raise Refused([*flow.obstacles] or causes or [flow.obstacle(f"its {name} varies in shape")], self.is_in_reset)
-            results[name] = array.cells()
-        return results | {"fault": np.array(flow.fault, object)}, {key: flow.read(result[1], key) for key in result[1].slots}
+        required, extras = result
+        results = {name: self._cells_of(required, name) for name in required.slots}
+        results["fault"] = np.array(flow.fault, object)
+        return results, {key: flow.read(extras, key) for key in extras.slots}
+
+    def _cells_of(self, results: Store, name: str) -> np.ndarray:
+        flow = self.flow
+        converted = flow.attempt(lambda: as_array(flow, flow.read(results, name), float))
+        array = flow.attempt(lambda: flow.read_only(converted))
+        if not hasattr(array, "cells"):
+            causes = [each.cause for _, each in getattr(array, "alternatives", [(True, array)]) if type(each) is Unknown]
+            raise Refused([*flow.obstacles] or causes or [flow.obstacle(f"its {name} varies in shape")], self.is_in_reset)
+        return array.cells()
 
     def run(self) -> tuple[Pass | None, Pass]:
         """The passes of `reset` and of `step` that widened nothing."""
@@ -197,15 +193,20 @@ class Passes:
                 self._check_writes()
             self._trace(reset, read_places(self.flow, self._roots[0], self.slots))
         for _ in range(_MAX_PASSES):
-            if (stepped := self._trace(step)) is not None and (reset is None or (was_reset := self._trace(reset)) is not None):
-                return (None if reset is None else was_reset), stepped
+            if (stepped := self._trace(step)) is None:
+                continue
+            if reset is None:
+                return None, stepped
+            if (was_reset := self._trace(reset)) is not None:
+                return was_reset, stepped
         raise Refused([self.flow.obstacle("its state keeps changing in form", "Keep lengths and shapes fixed.")])
 
 
 def describe_place(place: Place, store: Store) -> str:
-    return describe(
-        place[0] if place[1] == CONTENT and not hasattr(store, "fetch") else (*place[0], step_into(store.real, place[1]))
-    )
+    path, key = place
+    if key == CONTENT and not hasattr(store, "fetch"):
+        return describe(path)
+    return describe((*path, step_into(store.real, key)))
 
 
 def settle[T](
@@ -227,7 +228,8 @@ def settle[T](
                 continue
             obstacle = flow.obstacle("it writes through a view that a simulated index chose", "Index the array itself.")
         except Refused:
-            if flow.has_forgotten and keeps.pop(0) is not None and keeps:
+            if flow.has_forgotten and len(keeps) > 1:
+                del keeps[0]
                 continue
             raise
         except TooLarge, RecursionError:

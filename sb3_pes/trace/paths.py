@@ -78,8 +78,7 @@ def describe(path: Path) -> str:
     if path[0] is None:
         return f"self{text}"
     target = path[0].target
-    return (
-        f"{target.__name__}{text}"
-        if isinstance(target, type)
-        else f"the global {''.join([str(step.key) for step in path[1:2]] + names[1:])}"
-    )
+    if isinstance(target, type):
+        return f"{target.__name__}{text}"
+    variable = str(path[1].key) if len(path) > 1 else ""
+    return f"the global {variable}{''.join(names[1:])}"

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,7 +88,7 @@ class Closure:
         definition = definition_of(code, file)
         cells = dict(zip(code.co_freevars, flow.read(function, "__closure__") or (), strict=True))
         outer = code.co_qualname.split(".")
-        classes = [name for name, after in zip(outer, outer[1:], strict=False) if "<locals>" not in (name, after)]
+        classes = [name for name, after in itertools.pairwise(outer) if "<locals>" not in (name, after)]
         is_library = scope.get("__name__", "").startswith("sb3_pes.")
         module = Module(flow.heap.shared(scope), cells, file, "".join(classes[-1:]).lstrip("_"), is_library)
         names = [each.arg for each in (*definition.args.posonlyargs, *definition.args.args)]
@@ -103,7 +104,8 @@ class Closure:
         extra = {name: value for name, value in kwargs.items() if name not in named or name in given}
         given = given | {name: value for name, value in self.defaults.items() if name not in given}
         given |= {name: value for name, value in kwargs.items() if name not in extra}
-        if (extra and not spec.kwarg) or (args[len(positional) :] and not spec.vararg) or {*positional, *named} - given.keys():
+        has_too_many = (extra and not spec.kwarg) or (len(args) > len(positional) and not spec.vararg)
+        if has_too_many or {*positional, *named} - given.keys():
             name = getattr(self.definition, "name", "<lambda>").strip("_")
             if self.module.is_library:
                 raise Untraceable(f"it calls {name} with arguments that are not supported")

@@ -12,7 +12,7 @@ from sb3_pes.jit.scalars import both, either
 from sb3_pes.trace import loops
 from sb3_pes.trace.attributes import get_attribute, set_attribute
 from sb3_pes.trace.expressions import Expressions, operator_of
-from sb3_pes.trace.flow import Dead, Flow
+from sb3_pes.trace.flow import Dead, Escape, Flow
 from sb3_pes.trace.library.protocols import elements, range_of, truth
 from sb3_pes.trace.paths import MISSING
 from sb3_pes.trace.scopes import Closure, Frame
@@ -23,18 +23,27 @@ def _is_text(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
+def _delegated_to(body: list[ast.stmt]) -> ast.expr | None:
+    """The `x` of a function that is only `yield from x`."""
+    last = getattr(body[-1], "value", None)
+    return last.value if isinstance(last, ast.YieldFrom) and all(map(_is_text, body[:-1])) else None
+
+
+def _is_raising(caught: Value, escape: Escape) -> bool:
+    return escape.kind == "raise" and isinstance(escape.payload, caught)
+
+
 def follow_function(flow: Flow, function: Closure, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
     statements, body = Statements(flow, function.bind(flow, args, kwargs)), function.definition.body
-    if (
-        isinstance(body, list)
-        and isinstance(last := getattr(body[-1], "value", None), ast.YieldFrom)
-        and all(map(_is_text, body[:-1]))
-    ):
-        return flow.call(iter, statements.value(last.value))
+    if isinstance(body, list) and (source := _delegated_to(body)) is not None:
+        return flow.call(iter, statements.value(source))
     entry, first, where = flow.mask, len(flow.escapes), flow.where
     try:
         with contextlib.suppress(Dead):
-            raise flow.escape("return", statements.run(body) if isinstance(body, list) else statements.value(body))
+            if isinstance(body, list):
+                statements.run(body)
+                raise flow.escape("return")
+            raise flow.escape("return", statements.value(body))
     finally:
         flow.where = where
     returns = flow.take_escapes(first, lambda escape: escape.kind == "return")
@@ -188,8 +197,9 @@ class Statements:
             self.flow.branch([(self.value.holds(node.test), lambda: None), (True, fail)])
 
     def _Raise(self, node: ast.Raise) -> None:
-        error = self.value(node.exc) if node.exc else self._handled[-1]
-        raise self.flow.fail(error.__new__(error) if isinstance(error, type) else error)
+        error: Value = self.value(node.exc) if node.exc else self._handled[-1]
+        is_class = isinstance(error, type)
+        raise self.flow.fail(error.__new__(error) if is_class else error)
 
     def _Try(self, node: ast.Try) -> None:
         flow, entry, first = self.flow, self.flow.mask, len(self.flow.escapes)
@@ -202,9 +212,7 @@ class Statements:
             flow.handlers = outer
         arms = []
         for handler, kind in zip(node.handlers, caught, strict=True):
-            raised = flow.take_escapes(
-                first, lambda escape, kind=kind: escape.kind == "raise" and isinstance(escape.payload, kind)
-            )  # type: ignore[misc]
+            raised = flow.take_escapes(first, partial(_is_raising, kind))
             arms += [(escape.mask, partial(self._handle, handler, escape.payload)) for escape in raised]
         with contextlib.suppress(Dead):
             flow.resume(entry, first)

@@ -4,7 +4,7 @@ import contextlib
 import operator
 import pickle
 import random
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -17,18 +17,25 @@ from sb3_pes.trace.forms import Mismatch
 from sb3_pes.trace.heap import Heap, Place, Realizer, address, memory_of
 from sb3_pes.trace.library.randomness import STAND_INS
 from sb3_pes.trace.paths import MISSING, Path, Shared, assign, follow, step_into
-from sb3_pes.trace.values import Buffer, Items, Run, Store, Stream, Unknown, Value
-
-type Slot = tuple[Store, Hashable]
+from sb3_pes.trace.values import Buffer, Items, Run, Slot, Store, Stream, Unknown, Value
 
 
-def read_places(flow: Flow, root: object, slots: Mapping[Place, Slot], kept: Any = None) -> dict[Slot, Value]:
-    """Copies of what `root` holds in these places. The `kept` stores, by default all that the trace has met, stay themselves."""
-    heap, values = Heap(None), {}
-    for store in (each for each in flow.heap.known.values() if each.cls is not None) if kept is None else kept:
-        if store.path is not None and not getattr(store, "maker", None) and (real := follow(store.path, root)) is not MISSING:
-            memory = memory_of(real) if isinstance(real, np.ndarray) else None
-            heap.known[id(real) if memory is None else (address(memory), memory.size, memory.dtype)] = store
+def read_places(
+    flow: Flow, root: object, slots: Mapping[Place, Slot], kept: Iterable[Store] | None = None
+) -> dict[Slot, Value]:
+    """Copies of what `root` holds in these places. The `kept` stores, by default all that were met, stay themselves."""
+    heap = Heap(None)
+    if kept is None:
+        kept = (each for each in flow.heap.known.values() if each.cls is not None)
+    for store in kept:
+        if store.path is None or getattr(store, "maker", None):
+            continue
+        real = follow(store.path, root)
+        if isinstance(real, np.ndarray):
+            memory = memory_of(real)
+            heap.known[address(memory), memory.size, memory.dtype] = store
+        elif real is not MISSING:
+            heap.known[id(real)] = store
 
     def copy(real: object) -> Value:
         try:
@@ -36,6 +43,7 @@ def read_places(flow: Flow, root: object, slots: Mapping[Place, Slot], kept: Any
         except Untraceable as error:
             return Unknown(flow.obstacle(*error.args))
 
+    values: dict[Slot, Value] = {}
     for (path, key), (store, _) in slots.items():
         if (holder := follow(path, root)) is MISSING:
             raise Mismatch
@@ -83,9 +91,8 @@ class Streams:
         self.inexact = [
             index for index, each in enumerate(self._streams) if each.maker or not (each.real is None or _is_pcg64(each.real))
         ]
-        self.is_only_gymnasiums = (
-            len(self) < 2 and not self.inexact and all(each.path[-1].key == "_np_random" for each in self._streams)
-        )
+        are_gymnasiums = (each.real_path[-1].key == "_np_random" for each in self._streams)
+        self.is_only_gymnasiums = len(self) < 2 and not self.inexact and all(are_gymnasiums)
         self._uses = [self._uses_of(stream) for stream in self._streams]
 
     def __len__(self) -> int:
@@ -93,7 +100,7 @@ class Streams:
 
     def _uses_of(self, stream: Stream) -> dict[Path, Callable[[Any], Any]]:
         """Each path by which code gets at the generator, with what belongs there for a given stand-in."""
-        uses: dict[Path, Callable[[Any], Any]] = {} if stream.maker else {stream.path: _itself}
+        uses: dict[Path, Callable[[Any], Any]] = {} if stream.maker else {stream.real_path: _itself}
         for path, real in self._seen.items():
             if stream.maker and real is stream.maker:
                 uses[path] = lambda stand_in: lambda seed=None: stand_in
@@ -108,7 +115,7 @@ class Streams:
         return {path: use for path, use in uses.items() if len(path) > 1 and path[-1].key != "__self__"}
 
     def generators(self, root: object) -> list[Any]:
-        return [follow(each.path, root) for each in self._streams]
+        return [follow(each.real_path, root) for each in self._streams]
 
     def read(self, root: object, streams: np.ndarray) -> None:
         """Into a row's `streams`, except the inexact ones."""
@@ -119,9 +126,11 @@ class Streams:
     def write(self, root: object, streams: np.ndarray) -> None:
         """Let the root's own generators go on from a row's."""
         for stream, source, generator in zip(streams, self._streams, self.generators(root), strict=True):
+            path = source.real_path
             if generator is None:
-                assign(follow(source.path[:-1], root), source.path[-1], generator := np.random.Generator(np.random.PCG64()))
-            if _is_pcg64(generator) and source.path[0] is None:
+                generator = np.random.Generator(np.random.PCG64())
+                assign(follow(path[:-1], root), path[-1], generator)
+            if _is_pcg64(generator) and path[0] is None:
                 set_stream(generator, stream)
 
     @contextlib.contextmanager
@@ -129,7 +138,8 @@ class Streams:
         """Meanwhile the root's code draws what a row with these `streams` would, even from global generators."""
         with contextlib.ExitStack() as stack:
             for stream, source, uses in zip(streams, self._streams, self._uses, strict=True):
-                set_stream(generator := np.random.Generator(np.random.PCG64(0)), stream)
+                generator = np.random.Generator(np.random.PCG64(0))
+                set_stream(generator, stream)
                 stand_in = next((cls(generator) for kind, cls in STAND_INS.items() if issubclass(source.cls, kind)), generator)
                 stack.callback(setattr, source, "path", source.path)
                 if source.maker:

@@ -32,11 +32,11 @@ class _Copier:
         return empty
 
     def _copy(self, value: Any) -> Any:
-        cls = type(value)
+        cls: Any = type(value)
         if isinstance(value, tuple):
             return tuple.__new__(cls, map(self, value)) if cls.__module__ != "time" else value
         if cls in (list, collections.deque):
-            items = self._started(value, [] if cls is list else cls(maxlen=value.maxlen))
+            items: Any = self._started(value, [] if cls is list else cls(maxlen=value.maxlen))
             items.extend(map(self, value))
             return items
         if cls in MAPPINGS:
@@ -62,9 +62,10 @@ class _Copier:
             return value
         instance = self._started(value, object.__new__(cls))
         for name, each in sorted(attributes_of(value).items(), key=lambda entry: not isinstance(entry[1], mujoco.MjData)):
-            object.__setattr__(instance, name, self(each)) if name not in getattr(value, "__dict__", ()) else vars(
-                instance
-            ).update({name: self(each)})
+            if name in getattr(value, "__dict__", ()):
+                vars(instance)[name] = self(each)
+            else:
+                object.__setattr__(instance, name, self(each))
         return instance
 
     def _function(self, function: types.FunctionType) -> types.FunctionType:
@@ -76,7 +77,9 @@ class _Copier:
             with contextlib.suppress(ValueError):  # an empty cell
                 cell.cell_contents = self(original.cell_contents)
         made.__defaults__, made.__kwdefaults__ = self(function.__defaults__), self(function.__kwdefaults__)
-        return functools.update_wrapper(made, function) if vars(function) else made  # type: ignore[return-value]
+        if vars(function):
+            functools.update_wrapper(made, function)
+        return made
 
     def _array(self, view: np.ndarray) -> np.ndarray:
         memory = memory_of(view)
@@ -101,10 +104,9 @@ class _Copier:
             return data
         if is_named_view(value) and self._datas:
             data, name = self(self._datas[0][0]), type(value).__name__.removesuffix("Views")
-            owner, kind = (
-                (data, name.removeprefix("_MjData")) if "MjData" in name else (data.model, name.removeprefix("_MjModel"))
-            )
-            return getattr(owner, kind.lower())(value.id)
+            owner = data if "MjData" in name else data.model
+            accessor = name.removeprefix("_MjData").removeprefix("_MjModel").lower()
+            return getattr(owner, accessor)(value.id)
         return value
 
 

@@ -99,13 +99,9 @@ def cell_of(value: Value) -> Scalar:
         return value.node
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise Untraceable("it computes with a whole number beyond 64 bits")
-    return (
-        value.item()
-        if isinstance(value, np.generic)
-        else int(value)
-        if isinstance(value, int) and type(value) is not bool
-        else value
-    )
+    if isinstance(value, np.generic):
+        return value.item()
+    return int(value) if isinstance(value, int) and type(value) is not bool else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +120,17 @@ class Store:
         self.path: Path | None = None  # where the real one is, unless traced code made it
         self.real: Any = None
 
+    @property
+    def real_path(self) -> Path:
+        """The path of a store that is known to stand for a real one."""
+        assert self.path is not None
+        return self.path
+
     def get(self, key: Hashable) -> Value:
         return self.slots.get(key, MISSING)
+
+
+type Slot = tuple[Store, Hashable]
 
 
 class Instance(Store):

@@ -12,11 +12,10 @@ from sb3_pes.trace.heap import GENERATORS, MAPPINGS, SEQUENCES, Heap, Place, add
 from sb3_pes.trace.paths import MISSING, Path, item, own
 from sb3_pes.trace.values import CONTENT, Array
 
-
 _MAX_REMEMBERED = 1024
 
 
-def _outline(real: Any) -> Hashable:
+def _outline(real: Any) -> object:
     """What a trace relies on in a value, besides its content and its parts."""
     if is_atom(real):
         return type(real), repr(real) if isinstance(real, float | np.floating) else real
@@ -35,7 +34,16 @@ def _reader(real: Any) -> Callable[[], Any] | None:
         return memory_of(real).tobytes
     if type(real) in SEQUENCES:
         return lambda: [_outline(each) if is_atom(each) else None for each in real]
-    return (lambda: list(real)) if type(real) in MAPPINGS else real.copy if type(real) is set else None
+    if type(real) in MAPPINGS:
+        return lambda: list(real)
+    return real.copy if type(real) is set else None
+
+
+def _known_reader(real: Any) -> Callable[[], Any]:
+    """For a value of the same outline as one that had content."""
+    reader = _reader(real)
+    assert reader is not None
+    return reader
 
 
 def _getter(get: Callable[..., Any], holder: Any) -> Callable[[Any, object], Any]:
@@ -45,16 +53,18 @@ def _getter(get: Callable[..., Any], holder: Any) -> Callable[[Any, object], Any
 def _is_ours(path: Path) -> bool:
     """Whether it leads through this package's own code, which nobody edits while training."""
     target = getattr(path[0], "target", None)
-    return (target.get("__name__", "") if type(target) is dict else getattr(target, "__module__", None) or "").startswith(
-        "sb3_pes."
-    )
+    module = target.get("__name__", "") if type(target) is dict else getattr(target, "__module__", None) or ""
+    return module.startswith("sb3_pes.")
 
 
 class Watch:
     """Everything that `heap` has read, except the `state` and what is reached through it."""
 
     def __init__(self, heap: Heap, state: Collection[Place]) -> None:
-        self._places, self._outlines, self._contents, self._firsts = heap.places, {}, {}, {}
+        self._places = heap.places
+        self._outlines: dict[Path, object] = {}
+        self._firsts: dict[Path, Path] = {}  # the first path that leads to the same object
+        self._contents: dict[Path, tuple[frozenset[Hashable] | None, Any]] = {}  # for a dict, after the keys that are state
         self._content_places: dict[Path, Place] = {}
         firsts: dict[Hashable, Path] = {}
         for path, real in heap.seen.items():
@@ -71,7 +81,8 @@ class Watch:
                 changing = frozenset(key for each, key in state if each == holder)
                 self._contents[path] = changing, [key for key in real if key not in changing]
             elif holder is not None and (holder, CONTENT) not in state:
-                self._contents[path], self._content_places[path] = (None, reader()), (holder, CONTENT)
+                self._contents[path] = None, reader()
+                self._content_places[path] = holder, CONTENT
         self._checked: dict[int, tuple[object, Callable[[], bool]]] = {}
 
     @staticmethod
@@ -82,7 +93,7 @@ class Watch:
         return None if is_atom(real) or isinstance(real, tuple) or callable(real) else id(real)
 
     def _content(self, path: Path, real: object) -> Any:
-        changing, content = self._contents[path][0], _reader(real)()  # type: ignore[misc]
+        changing, content = self._contents[path][0], _known_reader(real)()
         return content if changing is None else [key for key in content if key not in changing]
 
     def differences(self, root: object) -> dict[Path, Place | None]:
@@ -115,14 +126,18 @@ class Watch:
         getters = [_getter(path[-1].get, reals[path[:-1]]) for path in steps]
         keys, values = [path[-1].key for path in steps], [reals[path] for path in steps]
         sequences = [reals[path] for path in self._contents if type(reals[path]) in SEQUENCES]
-        readers = [_reader(reals[path]) for path in self._contents if type(reals[path]) not in SEQUENCES]
+        readers = [_known_reader(reals[path]) for path in self._contents if type(reals[path]) not in SEQUENCES]
         items, contents = [list(each) for each in sequences], list(map(operator.call, readers))
 
         def is_unchanged() -> bool:
+            present = map(operator.call, getters, keys, itertools.repeat(MISSING), strict=False)
             return (
-                all(map(operator.is_, map(operator.call, getters, keys, itertools.repeat(MISSING)), values))
+                all(map(operator.is_, present, values, strict=True))
                 and list(map(operator.call, readers)) == contents
-                and all(len(a) == len(b) and all(map(operator.is_, a, b)) for a, b in zip(sequences, items, strict=True))
+                and all(
+                    len(a) == len(b) and all(map(operator.is_, a, b, strict=True))
+                    for a, b in zip(sequences, items, strict=True)
+                )
             )
 
         return is_unchanged

@@ -134,7 +134,9 @@ STACKS = {
     "time": lambda env: wrappers.FilterObservation(wrappers.TimeAwareObservation(env, flatten=False), ["time"]),
     "flat time": lambda env: wrappers.DtypeObservation(wrappers.TimeAwareObservation(env), np.float64),
     "sticky": lambda env: wrappers.StickyAction(env, 0.4),
-    "zoo": lambda env: zoo_wrappers.HistoryWrapper(zoo_wrappers.ActionSmoothingWrapper(zoo_wrappers.DelayedRewardWrapper(env, 3), 0.5)),
+    "zoo": lambda env: zoo_wrappers.HistoryWrapper(
+        zoo_wrappers.ActionSmoothingWrapper(zoo_wrappers.DelayedRewardWrapper(env, 3), 0.5)
+    ),
     "more zoo": lambda env: zoo_wrappers.TimeFeatureWrapper(zoo_wrappers.FrameSkip(zoo_wrappers.MaskVelocityWrapper(env), 2)),
 }  # fmt: skip
 

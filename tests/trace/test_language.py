@@ -220,7 +220,10 @@ def exceptions(x, rng):
 
 @pytest.mark.parametrize(
     "function",
-    [early_returns, while_on_data, rejection, long_loop, counted_by_data, aliases, integer_arrays, containers, options, objects, closures, exceptions],
+    [
+        early_returns, while_on_data, rejection, long_loop, counted_by_data, aliases, integer_arrays, containers, options,
+        objects, closures, exceptions,
+    ],
 )  # fmt: skip
 def test_a_construct(function):
     assert_same(function)

@@ -105,6 +105,7 @@ def _of_sample(real: Callable[..., Any], flow: Flow, *args: Value, **options: An
     return flow.heap.copy(flow.native(real, *(sample(flow, each) for each in args), **options), flow.mask)
 
 
+_function: Any
 for _function in (np.shape, np.ndim, np.size, np.isscalar, np.result_type, np.iterable, np.iscomplexobj):
     primitive(_function, always=True)(functools.partial(_of_sample, _function))
 for _name in ("shape", "ndim", "size", "dtype"):
@@ -118,11 +119,8 @@ def _view(real: Callable[..., Any], flow: Flow, a: Value, *args: Value, **option
     result = flow.native(real, array.index, *arguments, **{name: constant(flow, each) for name, each in options.items()})
 
     def view(index: np.ndarray) -> Array:
-        return (
-            Array(array.buffer, index)
-            if np.may_share_memory(index, array.index)
-            else copy_of(flow, Array(array.buffer, index))
-        )
+        chosen = Array(array.buffer, index)
+        return chosen if np.may_share_memory(index, array.index) else copy_of(flow, chosen)
 
     return view(result) if isinstance(result, np.ndarray) else flow.call(list, tuple(map(view, result)))
 

@@ -81,7 +81,8 @@ def edit(flow: Flow, items: Value, change: Callable[[Any], Value], only_the_end:
         return content
     run = flow.resolve(content)
     if run.forgotten is not None and not only_the_end:
-        flow.write(items, CONTENT, unknown := flow.forgotten())
+        unknown = flow.forgotten()
+        flow.write(items, CONTENT, unknown)
         return unknown
     real = deque(run.items, run.maxlen) if items.cls is deque else list(run.items)
     result, forgotten = flow.native(change, real), run.forgotten
@@ -116,6 +117,7 @@ def _method(name: str, flow: Flow, items: Value, *args: Value) -> Value:
     return edit(flow, items, operator.methodcaller(name, *arguments), name in ("append", "extend"))
 
 
+_cls: Any
 for _cls in SEQUENCES:
     for _name in ("append", "extend", "pop", "insert", "reverse", "appendleft", "extendleft", "popleft", "rotate"):
         if hasattr(_cls, _name):
@@ -129,7 +131,8 @@ def _maxlen(flow: Flow, items: Value) -> Value:
 
 @primitive(list.clear, deque.clear)
 def _clear(flow: Flow, items: Value) -> None:
-    flow.write(target := flow.resolve(items), CONTENT, Run((), target.maxlen))
+    target = flow.resolve(items)
+    flow.write(target, CONTENT, Run((), target.maxlen))
 
 
 @primitive(list.copy, deque.copy)
@@ -209,11 +212,15 @@ def with_key(flow: Flow, mapping: Mapping, key: Value, use: Callable[[Any], Valu
 def get_entry(flow: Flow, mapping: Value, key: Value, default: Value = None) -> Value:
     def read(constant: Any) -> Value:
         value = flow.read(target, constant)
-        return default if value is MISSING else flow.attempt(lambda: known(value)) if may_be_missing(value) else value
+        if value is MISSING:
+            return default
+        return flow.attempt(lambda: known(value)) if may_be_missing(value) else value
 
     def known(value: Value) -> Value:
         narrowed = flow.narrow(value)
-        return default if narrowed is MISSING else flow.resolve(narrowed) if may_be_missing(narrowed) else narrowed
+        if narrowed is MISSING:
+            return default
+        return flow.resolve(narrowed) if may_be_missing(narrowed) else narrowed
 
     target = flow.resolve(mapping)
     return with_key(flow, target, key, read, lambda: default)
@@ -233,18 +240,16 @@ def _update(flow: Flow, mapping: Value, other: Value = (), **more: Value) -> Non
     else:
         pairs = [elements(flow, pair) for pair in elements(flow, source)]
     for key, value in (*pairs, *more.items()):
-        flow.call(
-            operator.setitem,
-            target,
-            key,
-            get_entry(flow, source, key, flow.read(target, key)) if may_be_missing(value) else value,
-        )
+        if may_be_missing(value):
+            value = get_entry(flow, source, key, flow.read(target, key))
+        flow.call(operator.setitem, target, key, value)
 
 
 def _make_mapping(cls: type, flow: Flow, *args: Value, **more: Value) -> Value:
     mapping = Mapping(cls, None, flow.mask)
     if cls is collections.defaultdict:
-        mapping.default_factory, *args = args or (None,)  # type: ignore[assignment]
+        mapping.default_factory = args[0] if args else None
+        args = args[1:]
     _update(flow, mapping, *args, **more)
     return mapping
 
@@ -263,7 +268,8 @@ for _cls in MAPPINGS:
 
 @primitive(dict.clear)
 def _clear_mapping(flow: Flow, mapping: Value) -> None:
-    for key in list((target := flow.resolve(mapping)).slots):
+    target = flow.resolve(mapping)
+    for key in list(target.slots):
         flow.write(target, key, MISSING)
 
 

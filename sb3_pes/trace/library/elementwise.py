@@ -19,6 +19,12 @@ from sb3_pes.trace.values import Array, Items, Value, cell_of, classes_of, conve
 
 _DIVISIONS = ("divide", "floor_divide", "remainder")
 _LOGICAL = ("logical_and", "logical_or", "logical_xor", "logical_not")
+# The operations whose whole numbers can outgrow 64 bits, as estimates in floats.
+_IN_FLOATS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
+    "multiply": operator.mul,
+    "power": operator.pow,
+    "left_shift": lambda a, b: a * 2.0**b,
+}
 
 
 def _operand(flow: Flow, value: Value) -> Value:
@@ -32,7 +38,7 @@ def _cells(value: Value) -> np.ndarray:
 
 def _map(function: Callable[..., Scalar], *operands: np.ndarray) -> np.ndarray:
     arrays = np.broadcast_arrays(*operands)
-    return np.fromiter(map(function, *(array.flat for array in arrays)), object).reshape(arrays[0].shape)
+    return np.fromiter(map(function, *(array.flat for array in arrays), strict=True), object).reshape(arrays[0].shape)
 
 
 def _raise_as_python(flow: Flow, name: str, operands: list[Scalar], result: Scalar) -> None:
@@ -41,9 +47,9 @@ def _raise_as_python(flow: Flow, name: str, operands: list[Scalar], result: Scal
         flow.fail_if(equal(operands[1], 0), ZeroDivisionError())
     elif name == "power" and type_of(result) is float and not (type(operands[1]) is float and operands[1] in (1, 2, 3, 4)):
         flow.hand_back(negate(is_finite(result)))
-    elif name in ("multiply", "power", "left_shift") and type_of(result) is int:
+    elif name in _IN_FLOATS and type_of(result) is int:
         a, b = (cast(each, float) for each in operands)
-        flow.hand_back(less(2.0**62, abs(a * b if name == "multiply" else a**b if name == "power" else a * 2.0**b)))
+        flow.hand_back(less(2.0**62, abs(_IN_FLOATS[name](a, b))))
 
 
 def compute(flow: Flow, name: str, real: Callable[..., Any], *values: Value) -> Value:
@@ -95,7 +101,9 @@ def into(flow: Flow, out: Value, result: Value) -> Value:
 
 def _ufunc(ufunc: np.ufunc, flow: Flow, *args: Value, out: Value = None, dtype: Any = None, where: Value = True) -> Value:
     operands = args[: ufunc.nin] if dtype is None else [flow.call(np.asarray, each, dtype) for each in args[: ufunc.nin]]
-    out, result = args[ufunc.nin] if args[ufunc.nin :] else out, compute(flow, ufunc.__name__, ufunc, *operands)
+    if len(args) > ufunc.nin:
+        out = args[ufunc.nin]
+    result = compute(flow, ufunc.__name__, ufunc, *operands)
     return into(flow, out, result if where is True else flow.call(np.where, where, result, out))
 
 
@@ -108,8 +116,10 @@ def _clip(
     flow: Flow, a: Value, a_min: Value = None, a_max: Value = None, out: Value = None, *, min: Value = None, max: Value = None
 ) -> Value:
     low, high = flow.read_only(min if a_min is None else a_min), flow.read_only(max if a_max is None else a_max)
-    if low is None or high is None:
-        return flow.call(np.minimum if low is None else np.maximum, a, high if low is None else low, out=out)
+    if low is None:
+        return flow.call(np.minimum, a, high, out=out)
+    if high is None:
+        return flow.call(np.maximum, a, low, out=out)
     return into(flow, out, compute(flow, "clip", np.clip, a, low, high))
 
 
@@ -157,20 +167,8 @@ def _convert(cls: type, flow: Flow, value: Value = 0) -> Value:
     return number(convert(cell, cls), cls)
 
 
-for _cls in (
-    float,
-    int,
-    np.float64,
-    np.float32,
-    np.int64,
-    np.int32,
-    np.int16,
-    np.int8,
-    np.uint32,
-    np.uint16,
-    np.uint8,
-    np.bool_,
-):
+_NUMPY_NUMBERS = (np.float64, np.float32, np.int64, np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8, np.bool_)
+for _cls in (float, int, *_NUMPY_NUMBERS):
     primitive(_cls)(functools.partial(_convert, _cls))
 
 
@@ -216,6 +214,6 @@ def _product(real: Callable[..., Any], flow: Flow, *args: Value, **options: Any)
     return result_like(flow, real(*cells, **options), example)
 
 
-for _function in (np.matmul, np.dot, np.inner, np.outer, np.vdot, np.kron, np.tensordot, np.einsum, np.convolve):
-    primitive(_function)(functools.partial(_product, _function))
+for _name in ("matmul", "dot", "inner", "outer", "vdot", "kron", "tensordot", "einsum", "convolve"):
+    primitive(getattr(np, _name))(functools.partial(_product, getattr(np, _name)))
 primitive(np.ndarray.dot)(functools.partial(_product, np.dot))

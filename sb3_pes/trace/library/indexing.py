@@ -71,17 +71,23 @@ def _parts(flow: Flow, key: Value) -> list[Any]:
     return parts
 
 
+def _n_axes_used(part: Any) -> int:
+    if part is None or part is ...:
+        return 0
+    is_mask = hasattr(part, "dtype") and part.dtype == np.bool_
+    return len(part.shape) if is_mask else 1
+
+
 def _axes(parts: list[Any], ndim: int) -> list[int]:
     """The axis at which each part starts."""
-    used = [
-        0 if part is None or part is ... else len(part.shape) if getattr(part, "dtype", None) == bool else 1 for part in parts
-    ]
+    used = [_n_axes_used(part) for part in parts]
     widths = [ndim - sum(used) if part is ... else count for part, count in zip(parts, used, strict=True)]
     return [sum(widths[:position]) for position in range(len(parts))]
 
 
 def _select(flow: Flow, array: Array, parts: list[Any]) -> tuple[Array, bool, bool]:
     """The part of the array that the key names, whether NumPy gives that as a view, and whether as a number."""
+    selector: Scalar
     index, selector = (array.index[None], 0) if array.selector is None else (array.index, array.selector)
     key, axes = list(parts), _axes(parts, len(array.shape))
     if any(axis >= len(array.shape) for axis, part in zip(axes, parts, strict=True) if type(part) in (Node, Slice)):
@@ -105,9 +111,8 @@ def _select(flow: Flow, array: Array, parts: list[Any]) -> tuple[Array, bool, bo
     if type(selector) is not Node:
         chosen = Array(array.buffer, np.asarray(index[selector][tuple(key)] if selector else example))
     else:
-        chosen = Array(
-            array.buffer, index[(slice(None), *key)] if is_view else np.stack([each[tuple(key)] for each in index]), selector
-        )
+        choices = index[(slice(None), *key)] if is_view else np.stack([each[tuple(key)] for each in index])
+        chosen = Array(array.buffer, choices, selector)
     return chosen, is_view, not isinstance(example, np.ndarray)
 
 
@@ -207,13 +212,16 @@ def put(flow: Flow, array: Array, key: Value, value: Value) -> None:
 
 
 def _put_masked(flow: Flow, array: Array, mask: Array, value: Value) -> None:
-    (cells, ranks), source = _ranks(flow, mask, array), as_array(flow, value, array.dtype)
+    cells, ranks = _ranks(flow, mask, array)
+    source = as_array(flow, value, array.dtype)
     row_shape = array.shape[len(mask.shape) :]
     is_one_row = len(source.shape) <= len(row_shape) or source.shape[0] == 1
     count = 1 if is_one_row else source.shape[0]
     rows = _source(flow, source, (count, *row_shape), array.dtype).reshape(count, int(np.prod(row_shape)))
     if not is_one_row:
         flow.fail_if(negate(equal(ranks[-1], count)), ValueError("the mask and the values differ in number"))
-    for position, cell, rank in zip(np.ndindex(mask.shape), cells, ranks, strict=False) if count else ():
+    if not count:
+        return
+    for position, cell, rank in zip(np.ndindex(mask.shape), cells, ranks, strict=False):
         values = np.fromiter((pick(rank, column) for column in rows.T.tolist()), object)
         _write(flow, _select(flow, array, list(position))[0], values, cell)

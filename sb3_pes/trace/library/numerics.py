@@ -1,6 +1,6 @@
-"""NumPy's composite functions, in plain NumPy that the tracer follows. A new one is a function here and a line in the tests."""
+"""NumPy's composite functions, in plain NumPy that the tracer follows. A new one needs a line in the tests too."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -8,24 +8,25 @@ from sb3_pes.trace.library.table import follows, with_method
 
 type ArrayLike = Any
 type Axis = int | None
+type Flag = Literal[False, True]  # NumPy's overloads take each value, but not a `bool`
 
 # Statistics
 
 
 @follows(*with_method("mean"))
-def mean(a: ArrayLike, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> ArrayLike:
+def mean(a: ArrayLike, axis: Axis = None, dtype: Any = None, *, keepdims: Flag = False) -> ArrayLike:
     total = np.sum(a, axis, dtype, keepdims=keepdims)
     return total / (np.size(a) // np.size(total))
 
 
 @follows(*with_method("var"))
-def var(a: ArrayLike, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> ArrayLike:
+def var(a: ArrayLike, axis: Axis = None, *, ddof: int = 0, keepdims: Flag = False) -> ArrayLike:
     total = np.sum(np.square(a - np.mean(a, axis, keepdims=True)), axis, keepdims=keepdims)
     return total / (np.size(a) // np.size(total) - ddof)
 
 
 @follows(*with_method("std"))
-def std(a: ArrayLike, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> ArrayLike:
+def std(a: ArrayLike, axis: Axis = None, *, ddof: int = 0, keepdims: Flag = False) -> ArrayLike:
     return np.sqrt(np.var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
@@ -40,7 +41,8 @@ def average(a: ArrayLike, axis: Axis = None, weights: ArrayLike = None) -> Array
 
 @follows(np.ptp)
 def ptp(a: ArrayLike, axis: Axis = None) -> ArrayLike:
-    return np.max(a, axis) - np.min(a, axis)
+    highest: ArrayLike = np.max(a, axis)
+    return highest - np.min(a, axis)
 
 
 @follows(np.count_nonzero)
@@ -166,7 +168,7 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left") -> ArrayLike:
 
 @follows(np.digitize)
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> ArrayLike:
-    side = "left" if right else "right"
+    side: Literal["left", "right"] = "left" if right else "right"
     return np.searchsorted(bins, x, side) if bins[0] <= bins[-1] else len(bins) - np.searchsorted(bins[::-1], x, side)
 
 
@@ -294,15 +296,15 @@ def linspace(start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = 
 
 
 @follows(np.linalg.norm)
-def norm(x: ArrayLike, ord: float | str | None = None, axis: Axis = None, keepdims: bool = False) -> ArrayLike:
+def norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: Flag = False) -> ArrayLike:
     size = np.abs(x) * 1.0
     if ord is None or ord == "fro":
         return np.sqrt(np.sum(size * size, axis, keepdims=keepdims))
     if axis is None and np.ndim(x) > 1:
-        return np.max(np.sum(size, {1: 0, np.inf: 1}[ord]))  # type: ignore[index]
+        return np.max(np.sum(size, {1: 0, np.inf: 1}[ord]))
     if ord == np.inf:
         return np.max(size, axis, keepdims=keepdims)
-    return np.sum(size**ord, axis, keepdims=keepdims) ** (1 / ord)  # type: ignore[operator]
+    return np.sum(size**ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
 @follows(np.cross, np.linalg.cross)
@@ -318,7 +320,8 @@ def trace(a: ArrayLike) -> ArrayLike:
 
 def _eliminated(a: ArrayLike, right: np.ndarray) -> tuple[list[np.ndarray], ArrayLike]:
     """The rows of [a | right] after Gauss–Jordan elimination with partial pivoting, and a's determinant."""
-    rows, determinant = list(np.hstack([a, right]) * 1.0), 1.0
+    rows = list(np.hstack([a, right]) * 1.0)
+    determinant: ArrayLike = 1.0
     for pivot in range(len(rows)):
         for other in range(pivot + 1, len(rows)):
             swaps = np.abs(rows[other][pivot]) > np.abs(rows[pivot][pivot])

@@ -30,6 +30,7 @@ from sb3_pes.trace.values import (
     Value,
     cell_of,
     class_of,
+    classes_of,
     is_number,
     is_tuple,
     number,
@@ -46,6 +47,11 @@ _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "
 
 def _is_sequence(value: Value) -> bool:
     return type(value) is Items or is_tuple(value)
+
+
+def _makes_arrays(value: Value) -> bool:
+    """Whether NumPy takes over an operation between this value and a sequence."""
+    return type(value) is Array or (is_number(value) and issubclass(class_of(value), np.floating))
 
 
 def _same_items(a: Any, b: Any) -> bool:
@@ -78,9 +84,9 @@ def _on_sequences(flow: Flow, name: str, a: Value, b: Value) -> Value:
 
 def _on_objects(flow: Flow, name: str, operands: list[Value]) -> Value:
     for method, values in ((name, operands), (_MIRRORED.get(name, f"r{name}"), operands[::-1])):
-        if (found := special_method(flow, values[0], f"__{method}__")) is not MISSING:
-            if (result := flow.call(found, *values[1:])) is not NotImplemented:
-                return result
+        found = special_method(flow, values[0], f"__{method}__")
+        if found is not MISSING and (result := flow.call(found, *values[1:])) is not NotImplemented:
+            return result
     if name == "ne":
         return flow.call(operator.not_, flow.call(operator.eq, *operands))
     return operands[0] is operands[1] if name == "eq" else MISSING
@@ -97,11 +103,11 @@ def _operate(name: str, flow: Flow, *values: Value) -> Value:
     if isinstance(operands[0], str) and name == "mod":
         raise NotKnown(Unknown(flow.obstacle("it uses text made from a simulated value")))
     if name == "or" and type(operands[0]) is Mapping:
-        flow.call(dict.update, merged := flow.call(dict, operands[0]), operands[1])
+        merged = flow.call(dict, operands[0])
+        flow.call(dict.update, merged, operands[1])
         return merged
-    if any(map(_is_sequence, operands)) and len(operands) == 2 and not any(type(each) is Array for each in operands):
-        if not any(is_number(each) and issubclass(class_of(each), np.floating) for each in operands):
-            return _on_sequences(flow, name, *operands)
+    if len(operands) == 2 and any(map(_is_sequence, operands)) and not any(map(_makes_arrays, operands)):
+        return _on_sequences(flow, name, *operands)
     return compute(flow, _UFUNC_NAMES[name], getattr(operator, f"__{name}__"), *operands)
 
 
@@ -208,9 +214,8 @@ def _contains(flow: Flow, container: Value, wanted: Value) -> Value:
     if type(container) is Array:
         return flow.call(bool, flow.call(np.any, flow.call(operator.eq, container, wanted)))
     if type(container) is Mapping:
-        return flow.call(
-            operator.not_, flow.call(operator.is_, containers.get_entry(flow, container, wanted, MISSING), MISSING)
-        )
+        entry = containers.get_entry(flow, container, wanted, MISSING)
+        return flow.call(operator.not_, flow.call(operator.is_, entry, MISSING))
     if isinstance(container, Instance) and hasattr(container.cls, "__contains__"):
         return _special(flow, container, "__contains__", wanted)
     if isinstance(container, str):
@@ -224,7 +229,7 @@ def _is(flow: Flow, a: Value, b: Value) -> Value:
         return False
     a, b = flow.resolve(a), flow.resolve(b)
     if is_number(a) and is_number(b) and Number in (type(a), type(b)):
-        if bool in (class_of(a), class_of(b)) and any(len(getattr(each, "classes", "1")) > 1 for each in (a, b)):
+        if bool in (class_of(a), class_of(b)) and any(len(classes_of(each)) > 1 for each in (a, b)):
             raise Untraceable("it applies `is` to a number of varying class", "Use `==`.")
         return class_of(a) is class_of(b) is bool and number(equal(cell_of(a), cell_of(b)), bool)
     if type(a) is Array and type(b) is Array and (a.buffer.is_copy or b.buffer.is_copy):

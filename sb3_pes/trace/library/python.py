@@ -99,7 +99,12 @@ primitive(object.__setattr__)(lambda flow, owner, name, value: set_attribute(flo
 primitive(object.__init__)(lambda flow, owner: None)
 primitive(typing.cast)(lambda flow, cls, value: value)
 primitive(types.SimpleNamespace)(lambda flow, **fields: Instance(types.SimpleNamespace, fields, flow.mask))
-primitive(slice)(lambda flow, *parts: Slice(*((None, *parts, None) if len(parts) == 1 else (*parts, None)[:3])).simplified())
+
+
+@primitive(slice)
+def _slice(flow: Flow, *parts: Value) -> Value:
+    start_stop_step = (None, *parts, None) if len(parts) == 1 else (*parts, None)[:3]
+    return Slice(*start_stop_step).simplified()
 
 
 @primitive(functools.partial)
@@ -122,9 +127,9 @@ def _copy(deep: bool, flow: Flow, value: Value) -> Value:
         return new_items(value.cls, map(part, elements(flow, value)), flow.mask, value.maxlen)
     if type(value) is Mapping:
         return Mapping(value.cls, {key: part(flow.read(value, key)) for key in value.slots}, flow.mask)
-    if type(value) is Stream or any(hasattr(class_of(value), name) for name in ("__setstate__", "__copy__", "__deepcopy__")):
-        if not is_atom(value) and type(value) is not Number:
-            raise Untraceable(f"it copies a {class_of(value).__name__}")
+    has_own_way = any(hasattr(class_of(value), name) for name in ("__setstate__", "__copy__", "__deepcopy__"))
+    if (type(value) is Stream or has_own_way) and not is_atom(value) and type(value) is not Number:
+        raise Untraceable(f"it copies a {class_of(value).__name__}")
     if type(value) is Instance and value.cls is not types.FunctionType:
         names = dict.fromkeys([*(() if value.real is None else attributes_of(value.real)), *value.slots])
         return Instance(value.cls, {name: part(flow.read(value, name)) for name in names}, flow.mask)
@@ -209,15 +214,18 @@ def _range(flow: Flow, *bounds: Value) -> Value:
 
 @primitive(zip, always=True)
 def _zip(flow: Flow, *iterables: Value, strict: bool = False) -> Value:
+    def read(row: tuple[Value, ...]) -> Value:
+        return tuple(force(flow, each) for each in row)
+
     rows = flow.native(list, zip(*pending(flow, *iterables), strict=strict))
-    return iterator(flow, [Thunk(lambda row=row: tuple(force(flow, each) for each in row)) for row in rows])  # type: ignore[misc]
+    return iterator(flow, [Thunk(functools.partial(read, row)) for row in rows])
 
 
 @primitive(enumerate, always=True)
 def _enumerate(flow: Flow, iterable: Value, start: Value = 0) -> Value:
-    return _zip(
-        flow, tuple(flow.call(operator.add, start, index) for index in range(len(pending(flow, iterable)[0]))), iterable
-    )
+    length = len(pending(flow, iterable)[0])
+    indices = tuple(flow.call(operator.add, start, index) for index in range(length))
+    return _zip(flow, indices, iterable)
 
 
 @primitive(reversed, always=True)
@@ -226,10 +234,12 @@ def _reversed(flow: Flow, iterable: Value) -> Value:
 
 
 def _combine(function: Callable[..., Any], n_iterables: int | None, flow: Flow, *args: Value, **options: Value) -> Value:
-    iterables, others = [elements(flow, each) for each in args[:n_iterables]], args[n_iterables:] if n_iterables else ()
+    iterables = [elements(flow, each) for each in args[:n_iterables]]
+    others = args[n_iterables:] if n_iterables else ()
     return iterator(flow, flow.native(lambda: list(function(*iterables, *map(flow.decide, others), **options))))
 
 
+_function: Callable[..., Any]
 for _function in (itertools.product, itertools.chain):
     primitive(_function, always=True)(functools.partial(_combine, _function, None))
 for _function in (itertools.combinations, itertools.permutations, itertools.pairwise, itertools.islice):

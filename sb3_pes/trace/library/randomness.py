@@ -23,7 +23,10 @@ type ArrayLike = Any
 type Size = Any
 
 Generator = np.random.Generator
-STAND_INS = {np.random.RandomState: LegacyNumPy, random.Random: StandardLibrary}
+STAND_INS: dict[type, type[LegacyNumPy | StandardLibrary]] = {
+    np.random.RandomState: LegacyNumPy,
+    random.Random: StandardLibrary,
+}
 
 
 def draw(generator: Generator, distribution: str, size: Size, *parameters: ArrayLike) -> ArrayLike:
@@ -33,7 +36,9 @@ def draw(generator: Generator, distribution: str, size: Size, *parameters: Array
 
 @primitive(draw)
 def _draw(flow: Flow, generator: Value, distribution: str, size: Value, *parameters: Value) -> Value:
-    stream, (kind, kinds), shape = flow.resolve(generator), SIGNATURES[distribution], constant(flow, size)
+    stream = flow.resolve(generator)
+    kind, kinds = SIGNATURES[distribution]
+    shape = constant(flow, size)
     stream = stream.get("stream") if type(stream) is Instance else stream
     if stream.path is None:
         raise Untraceable("it draws from a generator that it keeps with its state", "Draw from `self.np_random`.")
@@ -45,10 +50,10 @@ def _draw(flow: Flow, generator: Value, distribution: str, size: Value, *paramet
     example, mask = np.zeros(shape, kind), both(flow.mask, negate(flow.fault))
     columns = [flow.native(np.broadcast_to, column, example.shape).ravel() for column in columns]
     detail = "streams", flow.streams.index(stream), distribution
-    cells = [
-        flow.graph.effect("draw", kind, (mask, *map(cast, (column[index] for column in columns), kinds)), detail)
-        for index in range(example.size)
-    ]
+    cells = []
+    for index in range(example.size):
+        arguments = [cast(column[index], wanted) for column, wanted in zip(columns, kinds, strict=True)]
+        cells.append(flow.graph.effect("draw", kind, (mask, *arguments), detail))
     return result_like(flow, np.fromiter(cells, object), kind() if is_number else example)
 
 
@@ -59,13 +64,15 @@ def _own_generator(flow: Flow, owner: Value) -> Value:
     if owner.path is None or "_np_random" in owner.slots:
         return flow.read(owner, "_np_random")
     path = (*owner.path, step_into(owner.real, "_np_random"))
-    if (real := owner.real._np_random) is None or id(real) not in flow.heap.known:
-        stream = flow.heap.known.setdefault(
-            path if real is None else id(real), Stream(Generator if real is None else type(real))
-        )
-        stream.path, stream.real = path, real
-        return stream
-    return flow.heap.known[id(real)]
+    real = owner.real._np_random
+    if real is None:
+        stream = flow.heap.known.setdefault(path, Stream(Generator))
+    elif id(real) not in flow.heap.known:
+        stream = flow.heap.known[id(real)] = Stream(type(real))
+    else:
+        return flow.heap.known[id(real)]
+    stream.path, stream.real = path, real
+    return stream
 
 
 def _require_no_seed(flow: Flow, seed: Value) -> None:
@@ -187,7 +194,7 @@ def _permutation(generator: Generator, x: ArrayLike) -> np.ndarray:
     return result
 
 
-def _distinct(generator: Generator, population: int, count: int) -> np.ndarray:
+def _distinct(generator: Generator, population: int, count: int | np.integer) -> np.ndarray:
     """Floyd's algorithm, and then a shuffle."""
     chosen = np.full(count, -1)
     for index in range(count):

@@ -43,13 +43,26 @@ def with_method(name: str) -> tuple[Any, Any]:
 
 
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.ndarray")
-_IMPURE = """load save savez savez_compressed loadtxt savetxt genfromtxt fromfile fromregex tofile dump memmap seterr seterrcall
-    setbufsize set_printoptions printoptions errstate info show_config show_runtime copyto put putmask place put_along_axis
-    fill_diagonal fill sort partition resize setflags setfield byteswap nditer view frombuffer"""
+_IMPURE = """load save savez savez_compressed loadtxt savetxt genfromtxt fromfile fromregex tofile dump memmap seterr
+    seterrcall setbufsize set_printoptions printoptions errstate info show_config show_runtime copyto put putmask place
+    put_along_axis fill_diagonal fill sort partition resize setflags setfield byteswap nditer view frombuffer"""
 _PURE_BUILTINS = {abs, all, any, bin, bool, chr, complex, divmod, float, format, hex, int, issubclass, len, max, min, ord, pow}
 _PURE_BUILTINS |= {range, repr, round, slice, sorted, str, sum, tuple, frozenset, callable}
 _IMMUTABLE = (str, bytes, int, float, tuple, frozenset, range, slice, np.generic, np.dtype)
 _FINITE = (itertools.product, itertools.combinations, itertools.permutations, itertools.pairwise)
+_ONLY_COMPUTE = {"numpy", "scipy", "pandas", "casadi", "control", "mujoco", "sympy", "networkx", "torch", "math", "statistics"}
+_ONLY_COMPUTE |= {
+    "itertools",
+    "functools",
+    "collections",
+    "copy",
+    "random",
+    "_random",
+    "datetime",
+    "heapq",
+    "_heapq",
+    "_bisect",
+}
 
 
 def is_pure(function: Any, on_immutables: bool) -> bool:
@@ -67,20 +80,6 @@ def is_pure(function: Any, on_immutables: bool) -> bool:
 def is_harmless(function: Any) -> bool:
     """Whether a function that is refused can still be run on a copy of the env without changing anything outside it."""
     name = getattr(function, "__name__", "")
-    computes = {"numpy", "scipy", "pandas", "casadi", "control", "math", "mujoco", "itertools", "collections", "statistics"}
-    computes |= {
-        "copy",
-        "random",
-        "_random",
-        "datetime",
-        "heapq",
-        "_heapq",
-        "_bisect",
-        "functools",
-        "sympy",
-        "networkx",
-        "torch",
-    }
-    if package_of(function) in computes or getattr(function, "__objclass__", None) in (list, dict, set, frozenset):
+    if package_of(function) in _ONLY_COMPUTE or getattr(function, "__objclass__", None) in (list, dict, set, frozenset):
         return not name.startswith(("save", "to_csv", "to_pickle", "to_parquet", "tofile", "dump", "write", "memmap"))
     return function in (print, set, time.time, time.time_ns, time.perf_counter, time.monotonic, *_PURE_BUILTINS)
