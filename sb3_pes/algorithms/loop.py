@@ -6,7 +6,7 @@ import functools
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
@@ -17,11 +17,13 @@ from threadpoolctl import ThreadpoolController
 from sb3_pes import checks
 from sb3_pes.algorithms import logs, outcome
 from sb3_pes.algorithms.cadence import Cadence, leaves
+from sb3_pes.algorithms.model import DEFAULT_STEP
 from sb3_pes.algorithms.saving import SavedModel
 from sb3_pes.envs.normalization import Normalization
 from sb3_pes.envs.record import describe_env
 from sb3_pes.errors import DivergenceError
 from sb3_pes.gradient.noise import EXPLORATIONS, Estimate
+from sb3_pes.gradient.settling import settle
 from sb3_pes.gradient.shape import Reach, Shape
 from sb3_pes.policy.statistics import standardizer
 from sb3_pes.policy.units import half_ranges, middles
@@ -72,43 +74,56 @@ class EpisodicPolicyGradient(SavedModel):
         plan = EXPLORATIONS[self.settings.exploration](self.settings).plan(controller, theta, noise, rng, self.iteration)
         return copy.replace(plan, rng=np.random.default_rng([self._noise_seed or 0, self.iteration, 1])) if is_probe else plan
 
-    def _probe(self, player: Player, reach: Reach, factor: float, teaches: bool = False) -> np.ndarray:
-        """The returns of a batch from fixed resets, at `factor` times the noise. Only the statistics may learn from it."""
-        plan = self._draw_noise(player, self.noise_shape(reach).times(self.sigma * factor), is_probe=True)
-        try:
-            batch = player.play(plan)
-        except DivergenceError:
-            if teaches:
-                raise
-            return np.full(plan.n_episodes, -1e100)
+    def _probe(self, player: Player, noise: Shape) -> Batch:
+        """A batch from the same resets as every other probe. It counts, but nothing learns from it."""
+        plan = self._draw_noise(player, noise.times(self.sigma), is_probe=True)
+        batch = player.play(plan)
         with _uninterrupted():
-            if teaches:
-                self.policy.update_statistics(batch.observations)
-                self._outcome |= outcome.of_the_start(batch)
             self._count(player, plan, batch)
-        return batch.returns
+        return batch
 
     def _measure_reach(self, player: Player, reach: Reach) -> None:
         """Fit a default σ to the plant and to the controller."""
-        is_warm = self.policy.acts(middles(self.action_space)) and self.policy.acts(np.zeros(self.policy.n_outputs))
-        quiet, halves = self._probe(player, reach, 0.0, teaches=True), half_ranges(self.action_space)
-        if is_warm:
-            factor = measuring.for_a_working_controller(functools.partial(self._probe, player, reach), quiet, np.isinf(halves).all())
-            reach, self._outcome["is_warm"] = Reach(reach.actions * factor, reach.hidden * min(factor, 1.0)), True
-        elif isinstance(self.action_space, spaces.Box):
+        batches: dict[float, Batch] = {}
 
-            def scaled(factor: float) -> Reach:
-                return reach._replace(actions=reach.actions * np.where(np.isinf(halves), factor, min(factor, 1.0)))
+        def player_of(scaled: Callable[[float], Reach]) -> measuring.Play:
+            def play(factor: float) -> np.ndarray:
+                try:
+                    batches[factor] = self._probe(player, self.noise_shape(scaled(factor)))
+                except DivergenceError:
+                    return np.full(self.settings.n_episodes, -1e100)
+                return batches[factor].returns
 
-            per_episode = self.settings.exploration == "parameter"
-            play = lambda factor: self._probe(player, scaled(factor), 1.0)  # noqa: E731
-            reach = scaled(measuring.from_scratch(play, quiet, np.isinf(halves).any(), per_episode))
+            return play
+
+        policy, is_unbounded = self.policy, np.isinf(half_ranges(self.action_space))
+        quiet = self._probe(player, self.noise_shape(reach).times(0.0))
+        self._outcome = outcome.of_the_start(quiet)
+        if policy.acts(middles(self.action_space)) and policy.acts(np.zeros(policy.n_outputs)):
+            policy.update_statistics(quiet.observations)
+            reach = reach.times(measuring.for_a_working_controller(player_of(reach.times), quiet.returns, is_unbounded.all()))
+            self._outcome["is_warm"] = True
+        else:
+            # Without statistics, noise on θ moves only the constant term. What that stirs up gives the first ones.
+            resized = functools.partial(reach.resized, is_unbounded)
+            # A discrete action is the same at any size of the outputs.
+            is_box = isinstance(self.action_space, spaces.Box)
+            factor = measuring.for_an_idle_controller(player_of(resized), quiet.returns * is_box, is_unbounded.any())
+            policy.update_statistics(batches.get(factor, quiet).observations)
+            reach = resized(factor)
+            if self.settings.exploration == "parameter" and is_box:
+                resized = functools.partial(reach.resized, is_unbounded)
+                factor = measuring.so_that_it_helps(player_of(resized), quiet.returns)
+                reach = resized(factor)
         self._reach = reach.actions.tolist(), reach.hidden
 
     def _estimate(self, player: Player, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
         if self.iteration == 0 and batch.steps is not None and player.stack.bypassed.is_blank:
             # This batch saw raw observations, but the step will be applied to normalised ones.
             batch.steps.inputs[batch.alive] = standardizer(batch.observations)(batch.steps.inputs[batch.alive])
+        if batch.steps is not None and self.policy.statistics is not None and self.policy.statistics.seen().n == 0:
+            self.policy.update_statistics(batch.observations)
+            batch.steps.inputs[batch.alive] = self.policy.statistics.normalizer()(batch.steps.inputs[batch.alive])
         with np.errstate(all="ignore"):
             estimate = EXPLORATIONS[self.settings.exploration](self.settings).estimate(self.policy.network, plan, batch, noise)
         if not np.isfinite(np.concatenate(estimate)).all():
@@ -124,13 +139,18 @@ class EpisodicPolicyGradient(SavedModel):
     def _update(self, player: Player, plan: Plan, batch: Batch, estimate: Estimate) -> None:
         rate = self.sigma_rule.learning_rate or self.lr_schedule(self._current_progress_remaining)
         rate = checks.non_negative("learning_rate", rate)
+        settling = self._settling if self.learning_rate == DEFAULT_STEP and not self.sigma_rule.learning_rate else None
+        rate *= settling["share"] if settling else 1
         logs.record_update(self, rate, estimate)
         with _uninterrupted():
-            self.policy.ascend(estimate.direction, rate)
+            # In this order, a step made for observations that have since grown is not magnified with them.
             self.policy.update_statistics(batch.observations)
+            self.policy.ascend(estimate.direction, rate)
             self._count(player, plan, batch)
             self.sigma_rule.end_iteration(self.num_timesteps - self._counted_steps, estimate.log_sigma, self._sigma_rate(rate))
             self._counted_steps = self.num_timesteps
+            if settling:
+                settle(settling, estimate.heading, self.iteration)
             outcome.note(self._outcome, batch)
             self.iteration += 1
             self._n_updates += 1

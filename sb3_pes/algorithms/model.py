@@ -17,12 +17,15 @@ from sb3_pes.algorithms.settings import Settings
 from sb3_pes.envs.normalization import Normalization, VecStatistics, coefficients
 from sb3_pes.envs.record import EnvRecord, describe_env
 from sb3_pes.envs.spaces import check_spaces
+from sb3_pes.gradient.settling import Settling
 from sb3_pes.gradient.shape import Reach, Shape, parameter_shape
 from sb3_pes.policy.controller import Controller, Normalizer
 from sb3_pes.policy.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
 from sb3_pes.policy.units import half_ranges, typical_size
 from sb3_pes.rollout.player import Player
 from sb3_pes.sigma.rules import SigmaRule
+
+DEFAULT_STEP = 0.2
 
 type Policy = str | type[DeterministicPolicy]
 type Env = GymEnv | str | None
@@ -82,6 +85,7 @@ class Model(BaseAlgorithm):
         self._vec_statistics: VecStatistics | None = None
         self.sigma_is_default = False
         self._reach: tuple[list[float], float] | None = None  # of a default σ, once measured
+        self._settling: Settling | None = None  # of a default learning rate
         self._lifetime_steps = 0
         self._outcome: dict[str, float] = {}
         self._player: Player | None = None
@@ -121,7 +125,8 @@ class Model(BaseAlgorithm):
 
     def _setup_learning_rate(self) -> None:
         if self.learning_rate is None:
-            self.learning_rate = 0.2 if self.settings.natural_gradient else 0.01
+            self.learning_rate = DEFAULT_STEP if self.settings.natural_gradient else 0.01
+            self._settling = Settling(share=1.0, path=[], steps=0) if self.settings.natural_gradient else None
         if callable(self.learning_rate):
             checks.non_negative("learning_rate(1.0)", self.learning_rate(1.0))
         else:

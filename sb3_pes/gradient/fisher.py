@@ -13,6 +13,8 @@ from sb3_pes.gradient import estimators
 
 _BACKWARD_CHUNK = 4096
 _FISHER_SAMPLES = 512
+# A constant term is the quickest thing to learn, and leads to local optima such as standing still.
+_CONSTANT_TERM_DAMPING = 20
 
 
 class LinearModel:
@@ -32,7 +34,9 @@ class LinearModel:
     def natural_gradient(self, gradient: np.ndarray, damping: float) -> np.ndarray:
         """Row a of W has the Fisher matrix E[ssᵀ] / σ_a²."""
         second_moment = self._inputs.T @ self._inputs / len(self._inputs)
-        return self._as_theta(self._sigma**2 * estimators.regularised_solve(second_moment, self._matrix.T, damping).T)
+        ridges = np.full(len(second_moment), damping)
+        ridges[-1] *= _CONSTANT_TERM_DAMPING if self._has_bias else 1
+        return self._as_theta(self._sigma**2 * estimators.regularised_solve(second_moment, self._matrix.T, ridges).T)
 
 
 class NetworkModel:

@@ -22,6 +22,7 @@ class Estimate(NamedTuple):
     theta: np.ndarray  # ∇θ J
     log_sigma: np.ndarray  # ∂J/∂log σ, for each dimension of the noise
     direction: np.ndarray  # what θ follows: the gradient, or the natural gradient at unit length
+    heading: np.ndarray  # the same way, in terms that don't depend on the actions' units
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +79,8 @@ class ParameterExploration(Exploration):
         pull, is_used = weights @ plan.theta_noise[: self.n_groups], noise.scales > 0
         gradient = noise.gradient(pull)
         if not self.settings.natural_gradient:
-            return Estimate(gradient, log_sigma * is_used, gradient)
-        return Estimate(gradient, log_sigma * is_used, noise.spread(estimators.unit_step(pull, pull, max(1, is_used.sum()))))
+            return Estimate(gradient, log_sigma * is_used, gradient, pull)
+        return Estimate(gradient, log_sigma * is_used, noise.spread(estimators.unit_step(pull, pull, max(1, is_used.sum()))), pull)
 
 
 class ActionExploration(Exploration):
@@ -116,7 +117,7 @@ class ActionExploration(Exploration):
         if self.settings.natural_gradient:
             natural = model.natural_gradient(gradient, self.settings.fisher_damping)
             direction = estimators.unit_step(natural, gradient, len(sigma))
-        return Estimate(gradient, estimators.log_sigma_gradient(draws, advantages), direction)
+        return Estimate(gradient, estimators.log_sigma_gradient(draws, advantages), direction, np.sign(direction))
 
 
 EXPLORATIONS = {"action": ActionExploration, "parameter": ParameterExploration}

@@ -8,6 +8,8 @@ import torch as th
 from sb3_pes.policy.controller import DenseNetwork
 from sb3_pes.policy.policies import DeterministicPolicy
 
+# A constant push lasts all episode and so outweighs a gain's, whose effect changes sign.
+_CONSTANT_TERM = 0.6
 # For a network of unknown structure: the most directions in one iteration, and the weakest as a share of the strongest.
 _MAX_DIRECTIONS = 128
 _WEAKEST_DIRECTION = 1e-4
@@ -39,6 +41,13 @@ class Reach(NamedTuple):
     actions: np.ndarray  # in each action's own units
     hidden: float  # in a hidden unit's input
 
+    def times(self, factor: float) -> Reach:
+        return Reach(self.actions * factor, self.hidden * min(factor, 1.0))
+
+    def resized(self, is_unbounded: np.ndarray, factor: float) -> Reach:
+        """For actions that are `factor` times the size that was assumed, though no larger than their bounds."""
+        return Reach(self.actions * np.where(is_unbounded, factor, min(factor, 1.0)), self.hidden)
+
 
 def _dense_scales(network: DenseNetwork, informative: np.ndarray, reach: Reach | None) -> np.ndarray:
     """Each layer's noise moves its outputs as far as a linear policy's would. A feature that never varies gets none."""
@@ -50,7 +59,7 @@ def _dense_scales(network: DenseNetwork, informative: np.ndarray, reach: Reach |
         rows = reach.actions if index == len(layers) - 1 else np.full(len(weight), reach.hidden / np.sqrt(n_features))
         weight *= rows[:, None] * (1.0 if index == 0 else np.sqrt(n_features / weight.shape[1]))
         if bias is not None:
-            bias *= rows
+            bias *= rows * (_CONSTANT_TERM if index == len(layers) - 1 else 1.0)
     return scales
 
 

@@ -25,10 +25,11 @@ class Moments(NamedTuple):
 
 def blend(old: Moments, new: Moments) -> Moments:
     """Variances are averaged as logarithms and means by their precision, so that one runaway batch counts for little."""
+    if old.n == 0:
+        return new._replace(n=1)  # the first batch has only stirred the plant, so the next outweighs it
     weight = max(new.n / (old.n + new.n), _MIN_WEIGHT)
     old_var = np.where(old.varies, old.var, 0.0)
-    if old.n:
-        new = new._replace(var=new.var + weight * (1 - weight) * np.square(new.mean - old.mean))
+    new = new._replace(var=new.var + weight * (1 - weight) * np.square(new.mean - old.mean))
     new_var = np.where(new.varies, new.var, old_var)
     old_var = np.where(old_var > 0, old_var, new_var)
     precisions = weight * old_var + (1 - weight) * new_var

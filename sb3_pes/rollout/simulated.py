@@ -17,7 +17,7 @@ from sb3_pes.sim.simulation import Simulation, Snapshot
 from sb3_pes.trace.extras import LazyList
 
 # Larger networks are faster as matrix products than as straight-line code.
-_MAX_TRACED_PARAMETERS = 1000
+_MAX_TRACED_PARAMETERS = 7000
 # About this many nanoseconds pass between returns to Python, which is when Ctrl-C is seen.
 _NANOSECONDS_PER_CALL = 5e7
 

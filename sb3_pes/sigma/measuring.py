@@ -50,20 +50,23 @@ def for_a_working_controller(play: Play, quiet: np.ndarray, may_rise: bool) -> f
     return float(factor)
 
 
-def from_scratch(play: Play, quiet: np.ndarray, may_rise: bool, per_episode: bool) -> float:
-    """A factor at which the noise shows in the returns, and sometimes helps.
-
-    :param per_episode: whether the noise is drawn once per episode. Noise at every step seldom helps a whole one.
-    """
+def for_an_idle_controller(play: Play, quiet: np.ndarray, may_rise: bool) -> float:
+    """A factor at which the noise shows in the `quiet` returns without overwhelming them. For most plants that is 1."""
     factor, noisy = 1.0, play(1.0)
     if may_rise:
         factor, noisy = _raised(play, quiet, noisy)
-    first = factor
     for _ in range(_MAX_TRIES if _size(quiet) > 0 else 0):
-        is_overwhelming = np.median(quiet - noisy) > _OVERWHELMING * _size(quiet)
-        helps = np.mean(noisy > quiet) >= _HELPFUL_SHARE or np.array_equal(noisy, quiet)
-        if helps or not (per_episode or is_overwhelming):
-            return factor
-        factor /= 10 if is_overwhelming else 3
+        if (excess := np.median(quiet - noisy) / (_OVERWHELMING * _size(quiet))) <= 1:
+            break
+        factor /= float(np.clip(np.sqrt(excess), 4, 100))
         noisy = play(factor)
-    return first
+    return factor
+
+
+def so_that_it_helps(play: Play, quiet: np.ndarray) -> float:
+    """A factor of up to 1 at which noise on θ sometimes beats the `quiet` returns, if one is near."""
+    for factor in (1, 1 / 3):
+        noisy = play(factor)
+        if np.mean(noisy > quiet) >= _HELPFUL_SHARE or np.array_equal(noisy, quiet) or not _size(quiet):
+            return factor
+    return 1 / 9

@@ -1,0 +1,26 @@
+"""The default learning rate shrinks while θ only wanders about, and recovers when θ makes headway again."""
+
+from typing import TypedDict
+
+import numpy as np
+
+_MIN_WINDOW = 40
+_MIN_SHARE = 0.02
+
+
+class Settling(TypedDict):
+    share: float  # of the learning rate
+    path: list[float]  # the sum of the window's steps, each of length 1
+    steps: int
+
+
+def settle(state: Settling, direction: np.ndarray, iteration: int) -> None:
+    """Independent steps add up to √(their number). Steps that undo each other fall short of that."""
+    if not (length := np.sqrt(direction @ direction)):
+        return
+    path = direction / length + (state["path"] or 0.0)
+    state["path"], state["steps"] = path.tolist(), state["steps"] + 1
+    if state["steps"] >= max(_MIN_WINDOW, iteration / 10):
+        headway = path @ path / state["steps"]
+        change = 0.7 if headway < 0.8 else 1.4 if headway > 1.6 else 1.0
+        state.update(share=min(1.0, max(_MIN_SHARE, state["share"] * change)), path=[], steps=0)
