@@ -57,7 +57,7 @@ def randomised(model, scale=0.3):
 
 def one_estimate(model):
     """The plan, the batch and the gradient estimate of the model's next iteration, without its update."""
-    player, sigma = model.player(), np.full(model.noise_size, model.sigma)
+    player, sigma = model.player(), model.noise_shape(model.reach()).times(model.sigma)
     plan = model._draw_noise(player, sigma)
     batch = player.play(plan)
     return plan, batch, model._estimate(player, plan, batch, sigma)

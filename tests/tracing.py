@@ -125,6 +125,8 @@ def assert_steps_like_the_env(make, steps=50, backend="compiled", tolerance=1e-6
         (*our_arrays, our_infos), (*their_arrays, their_infos) = ours.step(actions), theirs.step(actions)
         for our, their in zip([*our_arrays, *our_infos], [*their_arrays, *their_infos], strict=True):
             assert_close(our, their, tolerance)
+        for our, their in zip(ours.reset_infos, theirs.reset_infos, strict=True):
+            assert_close(our, their, tolerance)
         endings += their_arrays[2].sum()
     assert ours.active_backend == backend
     return endings

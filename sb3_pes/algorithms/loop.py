@@ -72,7 +72,8 @@ class EpisodicPolicyGradient(SavedModel):
         rng = np.random.Generator(np.random.SFC64([self._noise_seed or 0, self.iteration]))
         controller, theta = player.adapt(self.policy.controller()), self.policy.parameters_to_vector()
         plan = EXPLORATIONS[self.settings.exploration](self.settings).plan(controller, theta, noise, rng, self.iteration)
-        return copy.replace(plan, rng=np.random.default_rng([self._noise_seed or 0, self.iteration, 1])) if is_probe else plan
+        rng = np.random.default_rng([self._noise_seed or 0, self.iteration, 1]) if is_probe else rng
+        return copy.replace(plan, rng=rng, discounts_runaways=self.policy.statistics is not None)
 
     def _probe(self, player: Player, noise: Shape) -> Batch:
         """A batch from the same resets as every other probe. It counts, but nothing learns from it."""

@@ -32,7 +32,9 @@ def _stuck_actions(model: Model) -> list[int]:
     policy = model.policy
     if not isinstance(space := model.action_space, spaces.Box):
         return []
-    outputs = policy.controller().law(policy.parameters_to_vector()).outputs(policy.typical_inputs(np.random.default_rng(0), 100))
+    outputs = (
+        policy.controller().law(policy.parameters_to_vector()).outputs(policy.typical_inputs(np.random.default_rng(0), 100))
+    )
     shares = np.maximum((outputs <= space.low.ravel()).mean(axis=0), (outputs >= space.high.ravel()).mean(axis=0))
     return np.flatnonzero(shares > 0.95).tolist()
 
@@ -43,12 +45,18 @@ def diagnose(outcome: Outcome, model: Model) -> str | None:
         return None
     first, last, length = outcome["first_return"], outcome["return"], outcome["length"]
     is_worse_per_step = last / length < 1.01 * first / outcome["first_length"] < 0
-    if last < 0 and length < outcome["first_length"] / 3 and (length < 3 or (length < outcome["first_length"] / 8 and is_worse_per_step)):
+    if (
+        last < 0
+        and length < outcome["first_length"] / 3
+        and (length < 3 or (length < outcome["first_length"] / 8 and is_worse_per_step))
+    ):
         return (
             f"Episodes now end after {length:.3g} steps, where they lasted {outcome['first_length']:.3g}: with negative rewards, "
             "ending at once pays. Unless that is the goal, add a penalty for ending or a reward for each step."
         )
-    if last > first + 1e-9 * abs(first) or (outcome.get("is_warm") and last > first - 0.1 * abs(first) - 3 * outcome["first_error"]):
+    if last > first + 1e-9 * abs(first) or (
+        outcome.get("is_warm") and last > first - 0.1 * abs(first) - 3 * outcome["first_error"]
+    ):
         return None
     if not outcome["has_varied"]:
         cause = "every episode had the same return. Give a reward that shows progress, or raise σ"

@@ -19,7 +19,10 @@ type Results = tuple[dict[str, Any], dict[Any, Any]]
 
 
 def reset(env: gym.Env) -> Results:
-    return {"obs": flatten(env.observation_space, env.reset()[0])[0]}, {}
+    observation, info = env.reset()
+    extras: dict[Any, Any] = {}
+    extras.update(info)
+    return {"obs": flatten(env.observation_space, observation)[0]}, extras
 
 
 def step(env: gym.Env, inputs: np.ndarray) -> Results:

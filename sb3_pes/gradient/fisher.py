@@ -13,14 +13,13 @@ from sb3_pes.gradient import estimators
 
 _BACKWARD_CHUNK = 4096
 _FISHER_SAMPLES = 512
-# A constant term is the quickest thing to learn, and leads to local optima such as standing still.
-_CONSTANT_TERM_DAMPING = 20
 
 
 class LinearModel:
     """μ = Ws + b, in closed form."""
 
-    def __init__(self, inputs: np.ndarray, sigma: np.ndarray, has_bias: bool) -> None:
+    def __init__(self, inputs: np.ndarray, sigma: np.ndarray, has_bias: bool, constant_share: float = 1.0) -> None:
+        self._constant_share = constant_share
         self._inputs = np.column_stack([inputs, np.ones(len(inputs))]) if has_bias else inputs
         self._sigma, self._has_bias = sigma[:, None], has_bias
 
@@ -35,7 +34,7 @@ class LinearModel:
         """Row a of W has the Fisher matrix E[ssᵀ] / σ_a²."""
         second_moment = self._inputs.T @ self._inputs / len(self._inputs)
         ridges = np.full(len(second_moment), damping)
-        ridges[-1] *= _CONSTANT_TERM_DAMPING if self._has_bias else 1
+        ridges[-1] *= self._constant_share**-2 if self._has_bias else 1
         return self._as_theta(self._sigma**2 * estimators.regularised_solve(second_moment, self._matrix.T, ridges).T)
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from sb3_pes import checks
 from sb3_pes.gradient import estimators
 from sb3_pes.gradient.fisher import LinearModel, NetworkModel
-from sb3_pes.gradient.shape import Shape
+from sb3_pes.gradient.shape import Shape, constant_share
 from sb3_pes.policy.controller import Controller, DenseNetwork
 from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, mirror
 
@@ -58,7 +58,9 @@ class ParameterExploration(Exploration):
         draws, is_used = np.zeros((self.n_groups, len(theta))), noise.scales > 0
         draws[:, is_used] = rng.standard_normal((self.n_groups, is_used.sum()))
         draws = mirror(draws, self.n_episodes, axis=0)
-        return Plan(controller, theta + noise.spread(draws), self.n_episodes, self.n_groups, self.gamma, rng, turn, theta_noise=draws)
+        return Plan(
+            controller, theta + noise.spread(draws), self.n_episodes, self.n_groups, self.gamma, rng, turn, theta_noise=draws
+        )
 
     def estimate(self, network: nn.Module, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
         assert plan.theta_noise is not None
@@ -80,7 +82,9 @@ class ParameterExploration(Exploration):
         gradient = noise.gradient(pull)
         if not self.settings.natural_gradient:
             return Estimate(gradient, log_sigma * is_used, gradient, pull)
-        return Estimate(gradient, log_sigma * is_used, noise.spread(estimators.unit_step(pull, pull, max(1, is_used.sum()))), pull)
+        return Estimate(
+            gradient, log_sigma * is_used, noise.spread(estimators.unit_step(pull, pull, max(1, is_used.sum()))), pull
+        )
 
 
 class ActionExploration(Exploration):
@@ -112,7 +116,7 @@ class ActionExploration(Exploration):
             inputs, draws, advantages = (array.take(played, axis=0) for array in (inputs, draws, advantages))
         layers = plan.controller.network.layers if isinstance(plan.controller.network, DenseNetwork) else ()
         is_linear = [layer.activation for layer in layers] == ["identity"] and inputs.shape[1] <= _MAX_CLOSED_FORM_INPUTS
-        model = LinearModel(inputs, sigma, layers[0].has_bias) if is_linear else NetworkModel(inputs, sigma, network)
+        model = LinearModel(inputs, sigma, layers[0].has_bias, constant_share(plan.turn)) if is_linear else NetworkModel(inputs, sigma, network)
         direction = gradient = model.gradient((draws.T * advantages).T)
         if self.settings.natural_gradient:
             natural = model.natural_gradient(gradient, self.settings.fisher_damping)

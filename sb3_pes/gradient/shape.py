@@ -8,8 +8,6 @@ import torch as th
 from sb3_pes.policy.controller import DenseNetwork
 from sb3_pes.policy.policies import DeterministicPolicy
 
-# A constant push lasts all episode and so outweighs a gain's, whose effect changes sign.
-_CONSTANT_TERM = 0.6
 # For a network of unknown structure: the most directions in one iteration, and the weakest as a share of the strongest.
 _MAX_DIRECTIONS = 128
 _WEAKEST_DIRECTION = 1e-4
@@ -49,7 +47,12 @@ class Reach(NamedTuple):
         return Reach(self.actions * np.where(is_unbounded, factor, min(factor, 1.0)), self.hidden)
 
 
-def _dense_scales(network: DenseNetwork, informative: np.ndarray, reach: Reach | None) -> np.ndarray:
+def constant_share(iteration: int) -> float:
+    """How freely the constant term moves. It is the quickest thing to learn, and early on it leads to standing still."""
+    return min(1.0, 0.25 + (iteration / 80) ** 2)
+
+
+def _dense_scales(network: DenseNetwork, informative: np.ndarray, reach: Reach | None, constant_share: float) -> np.ndarray:
     """Each layer's noise moves its outputs as far as a linear policy's would. A feature that never varies gets none."""
     scales = np.ones(sum((layer.n_inputs + layer.has_bias) * layer.n_outputs for layer in network.layers))
     layers, n_features = network.unpack(scales), max(1, informative.sum())
@@ -59,7 +62,7 @@ def _dense_scales(network: DenseNetwork, informative: np.ndarray, reach: Reach |
         rows = reach.actions if index == len(layers) - 1 else np.full(len(weight), reach.hidden / np.sqrt(n_features))
         weight *= rows[:, None] * (1.0 if index == 0 else np.sqrt(n_features / weight.shape[1]))
         if bias is not None:
-            bias *= rows * (_CONSTANT_TERM if index == len(layers) - 1 else 1.0)
+            bias *= rows * (constant_share if index == len(layers) - 1 and informative.any() else 1.0)
     return scales
 
 
@@ -69,7 +72,9 @@ def _whitened(policy: DeterministicPolicy, reach: Reach, rng: np.random.Generato
     observations = policy.typical_inputs(rng, max(policy.n_inputs + 2, _MAX_DIRECTIONS // policy.n_outputs))
     inputs = th.as_tensor(observations, device=policy.device)
     jacobians = th.func.jacrev(lambda weights: th.func.functional_call(policy.network, weights, (inputs,)))(named)
-    jacobian = th.cat([each.reshape(len(inputs), policy.n_outputs, -1) for each in jacobians.values()], dim=2).numpy(force=True)
+    jacobian = th.cat([each.reshape(len(inputs), policy.n_outputs, -1) for each in jacobians.values()], dim=2).numpy(
+        force=True
+    )
     jacobian = (jacobian / reach.actions[:, None] / np.sqrt(len(inputs))).reshape(-1, policy.n_parameters)
     sizes = np.linalg.norm(jacobian, axis=0)
     inverse_sizes = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
@@ -79,10 +84,10 @@ def _whitened(policy: DeterministicPolicy, reach: Reach, rng: np.random.Generato
     return Shape(spread * (np.arange(policy.n_parameters) < rank), directions[:rank] / strengths[:rank, None] * inverse_sizes)
 
 
-def parameter_shape(policy: DeterministicPolicy, reach: Reach | None, seed: int) -> Shape:
+def parameter_shape(policy: DeterministicPolicy, reach: Reach | None, iteration: int) -> Shape:
     """Without a `reach`, σ is the same for every parameter that has an effect."""
     if isinstance(network := policy.controller().network, DenseNetwork):
-        return Shape(_dense_scales(network, policy.informative_features(), reach))
+        return Shape(_dense_scales(network, policy.informative_features(), reach, constant_share(iteration)))
     if reach is None or policy.statistics is None:
         return Shape(np.ones(policy.n_parameters))
-    return _whitened(policy, reach, np.random.default_rng(seed))
+    return _whitened(policy, reach, np.random.default_rng(iteration))

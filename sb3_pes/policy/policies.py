@@ -231,7 +231,9 @@ class DeterministicPolicy(BasePolicy):
         gains, offsets = np.array(K, float), np.zeros(self.n_outputs) if b is None else np.array(b, float).ravel()
         gains = gains.reshape(weight.shape) if gains.ndim < 2 and gains.size == weight.size and 1 in weight.shape else gains
         if gains.shape != weight.shape or offsets.shape != (self.n_outputs,):
-            raise ValueError(f"K must have shape {weight.shape} and b ({self.n_outputs},), got {gains.shape} and {offsets.shape}")
+            raise ValueError(
+                f"K must have shape {weight.shape} and b ({self.n_outputs},), got {gains.shape} and {offsets.shape}"
+            )
         if not (np.isfinite(gains).all() and np.isfinite(offsets).all()):
             raise ValueError("K and b must be finite")
         if bias is not None:

@@ -10,6 +10,8 @@ from sb3_pes.policy.controller import Normalizer
 
 # The least weight of a new batch. Statistics that remembered the first wild episodes would be too coarse later.
 _MIN_WEIGHT = 0.1
+# The last step's square is 3 times the mean for a drift, and 5 times for a constant push.
+_RUNAWAY_PEAK = 8
 
 
 class Moments(NamedTuple):
@@ -35,6 +37,20 @@ def blend(old: Moments, new: Moments) -> Moments:
     precisions = weight * old_var + (1 - weight) * new_var
     share = np.divide(weight * old_var, precisions, out=np.ones_like(old_var), where=precisions > 0)
     return Moments(old.mean + share * (new.mean - old.mean), old_var ** (1 - weight) * new_var**weight, old.n + new.n)
+
+
+def before_the_runaway(moments: Moments, centre: np.ndarray | float, last_squares: np.ndarray, length: float) -> Moments:
+    """For a feature that grows exponentially all episode, its size near the start: a controller must act there.
+
+    With x = x₀aᵗ about `centre`, the last x² is about length · (1 − a⁻²) times the mean x², which gives a.
+    """
+    mean_squares = moments.var + np.square(moments.mean - centre)
+    peak = np.divide(last_squares, mean_squares, out=np.zeros_like(mean_squares), where=mean_squares > 0)
+    if not (runs_away := (peak > _RUNAWAY_PEAK) & (peak < 0.99 * length)).any():
+        return moments
+    early_squares = 100 * last_squares * np.exp(length * np.log1p(-np.where(runs_away, peak, 0) / length))
+    runs_away &= early_squares < moments.var
+    return Moments(np.where(runs_away, centre, moments.mean), np.where(runs_away, early_squares, moments.var), moments.n)
 
 
 def standardizer(moments: Moments, centre: np.ndarray | None = None) -> Normalizer:

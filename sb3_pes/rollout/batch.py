@@ -11,7 +11,7 @@ from sb3_pes import checks
 from sb3_pes.envs.stack import Records
 from sb3_pes.errors import DivergenceError, LimitError
 from sb3_pes.policy.controller import Controller
-from sb3_pes.policy.statistics import Moments
+from sb3_pes.policy.statistics import Moments, before_the_runaway
 from sb3_pes.sim.choice import BACKENDS
 from sb3_pes.trace.heap import Place
 
@@ -46,6 +46,7 @@ class Plan:
     turn: int  # rotates the groups over the envs, so that each env gets its share in the long run
     action_sigma: np.ndarray | None = None
     theta_noise: np.ndarray | None = None
+    discounts_runaways: bool = False  # in the batch's moments
     watch_actions: Callable[[np.ndarray], None] | None = None  # called at each step of real envs
 
     @property
@@ -105,11 +106,14 @@ class Batch:
         return records
 
 
-def moments(plan: Plan, sums: np.ndarray, squares: np.ndarray, lengths: np.ndarray) -> Moments:
-    """The batch's observation moments, from each episode's sums about `plan.centre`."""
+def moments(plan: Plan, sums: np.ndarray, squares: np.ndarray, last: np.ndarray, lengths: np.ndarray) -> Moments:
+    """The batch's observation moments, from each episode's sums and last observation, all about `plan.centre`."""
     count = int(lengths.sum())
     offset = sums.sum(axis=0) / count
-    return Moments(plan.centre + offset, np.maximum(squares.sum(axis=0) / count - offset * offset, 0), count)
+    seen = Moments(plan.centre + offset, np.maximum(squares.sum(axis=0) / count - offset * offset, 0), count)
+    if not plan.discounts_runaways or count != len(lengths) * lengths.max():
+        return seen
+    return before_the_runaway(seen, plan.centre, np.einsum("ef,ef->f", last, last) / len(last), lengths[0])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,7 +36,7 @@ def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows)
     if law.normalizer is not None:
         law = law._replace(normalizer=Normalizer(rows["mean"], rows["scale"], rows["limit"]))
         centred = centred - rows["mean"]
-    rows["obs_sum"] = rows["obs_sum"] + centred
+    rows["obs_sum"], rows["obs_last"] = rows["obs_sum"] + centred, centred
     rows["obs_squares"] = rows["obs_squares"] + centred * centred
     inputs = law.inputs(rows["obs"])
     if noisy:
@@ -71,10 +71,10 @@ class SimulatedEpisodes:
         n_outputs = 0 if plan.action_sigma is None else len(plan.action_sigma)
         self._settings = {name: np.zeros(n_inputs) for name in Normalizer._fields}
         self._settings |= {"sigma": np.zeros(n_outputs), "gamma": np.zeros(()), "theta": np.zeros(plan.theta.shape)}
-        self._first_totals = np.tile([*_TOTALS.values(), *[0.0] * 2 * n_inputs], (n, 1))
+        self._first_totals = np.tile([*_TOTALS.values(), *[0.0] * 3 * n_inputs], (n, 1))
         self._all_totals = self._first_totals.copy()
         self._totals = dict(zip(_TOTALS, self._all_totals.T, strict=False))
-        self._totals |= dict(zip(("obs_sum", "obs_squares"), np.hsplit(self._all_totals[:, len(_TOTALS) :], 2), strict=True))
+        self._totals |= dict(zip(("obs_sum", "obs_squares", "obs_last"), np.hsplit(self._all_totals[:, len(_TOTALS) :], 3), strict=True))
         # Untouched pages cost nothing, so a generous `max_steps` is free.
         self._steps = Steps(*(np.zeros((max_steps * noisy, n, *size)) for size in ((n_inputs,), (n_outputs,), ())))
         self._lengths, self._noise_streams = np.zeros(n, int), np.zeros((n, STREAM_SIZE), np.int64)
@@ -148,7 +148,7 @@ class SimulatedEpisodes:
             totals["return"].copy(),
             totals["discounted_return"].copy(),
             lengths,
-            moments(plan, totals["obs_sum"], totals["obs_squares"], lengths),
+            moments(plan, totals["obs_sum"], totals["obs_squares"], totals["obs_last"], lengths),
             None if plan.action_sigma is None else self._steps_of(lengths),
             LazyList(simulation.infos()),
             simulation.arrays["success"].copy(),

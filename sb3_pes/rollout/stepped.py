@@ -41,7 +41,7 @@ class Episode:
         self.discounted = _add_in_order(self.discounted, discounts * rewards)
         self.obs_sum = _add_in_order(self.obs_sum, centred)
         self.obs_squares = _add_in_order(self.obs_squares, centred * centred)
-        self.length += len(rewards)
+        self.length, self.obs_last = self.length + len(rewards), centred[-1]
 
 
 class Round:
@@ -126,7 +126,7 @@ def collect(plan: Plan, episodes: Sequence[Episode]) -> Batch:
         for episode in episodes:
             for array, parts in zip(steps, zip(*episode.blocks, strict=True), strict=True):
                 array[: episode.length, episode.index] = np.concatenate(parts)
-    observations = moments(plan, column("obs_sum"), column("obs_squares"), lengths)
+    observations = moments(plan, column("obs_sum"), column("obs_squares"), column("obs_last"), lengths)
     infos = [each.final_info for each in episodes]
     successes = np.array([np.mean(each) if (each := info.get("is_success")) is not None else np.nan for info in infos], float)
     return Batch(column("total"), column("discounted"), lengths, observations, steps, infos, successes, were_stepped=True)

@@ -80,15 +80,16 @@ class Audit:
         simulation, program = self.simulation, self._program
         self.budget -= self.replay_cost
         with entry.with_stand_ins(twin), program.streams.replaying(twin, before["streams"][row]), without_mujoco_warnings():
-            simulation.store(row, twin, before)
             try:
+                simulation.store(row, twin, before)
                 with warnings.catch_warnings(action="ignore"):
                     results = run()[0]
             except Exception as error:
                 raise AuditError(f"the env raises {type(error).__name__}: {error}") from error
         if simulation.arrays["fault"][row]:
             lines = "; ".join(map(str, program.guards))
-            raise AuditError("an episode reached a case that isn't compiled" + f", perhaps where {lines}" * bool(lines))
+            cases = "a whole number beyond 64 bits, a power that isn't real, a new key of a dict or a slice cut short"
+            raise AuditError(f"an episode reached a case that isn't compiled: {lines or cases}")
         if simulation.physics is not None:
             data = simulation.blueprint.data_of(twin)
             if data.warning.number[INSTABILITIES].any():

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import io
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 
 import gymnasium as gym
 import mujoco
@@ -15,13 +15,14 @@ from sb3_pes.physics.model import ModelSnapshot
 from sb3_pes.trace.forms import Mismatch
 from sb3_pes.trace.heap import Place
 from sb3_pes.trace.passes import Entry, Refused
-from sb3_pes.trace.paths import describe, follow
+from sb3_pes.trace.paths import describe, follow, step_into
 from sb3_pes.trace.program import Program, trace
 from sb3_pes.trace.transfer import global_generators_kept, state_of
 from sb3_pes.trace.twin import twin_of
-from sb3_pes.trace.values import Obstacle
+from sb3_pes.trace.values import CONTENT, Obstacle
 
 _SAMPLE_RESETS = 6
+_MAX_INPUT_SIZE = 512
 _CALLBACKS = [getattr(mujoco, name) for name in dir(mujoco) if name.startswith("get_mjcb_") and name != "get_mjcb_time"]
 
 
@@ -41,6 +42,13 @@ def reset_twin(env: gym.Env, seed: int) -> gym.Env:
     with unnoticed(twin):
         twin.reset(seed=seed)
     return twin
+
+
+def _is_small(place: Place, env: gym.Env) -> bool:
+    """A large table is quicker to compile again than to carry in every row."""
+    holder = follow(place[0], env)
+    value = holder if place[1] == CONTENT else step_into(holder, place[1]).get(holder, place[1], None)
+    return (value.size if isinstance(value, np.ndarray) else len(value) if isinstance(value, Sized) else 1) <= _MAX_INPUT_SIZE
 
 
 class Models:
@@ -73,7 +81,7 @@ class Blueprint:
     ) -> None:
         self.envs, self.inputs, self._in_full = envs, dict.fromkeys(inputs), in_full
         self.reset_obstacles: list[Obstacle] = []
-        self.fixed_streams: list[int] = []
+        self.seeded_streams: list[int] = []
         roots = list(envs)
         try:
             self.program = self._cover(roots, entry.reset)
@@ -120,17 +128,19 @@ class Blueprint:
         datas = [follow(program.engine.data.real_path, each) for each in (untouched, disturbed) if program.engine.data]
         for data in datas[1:]:
             data.qpos, data.qvel, data.act = data.qpos + 0.1, data.qvel + 1, data.act + 1
-        for twin in (untouched, disturbed):
+        states = []
+        for twin, n_draws in ((untouched, 1), (disturbed, 2)):
             with unnoticed(twin):
-                for generator in program.streams.generators(twin):
+                for generator in program.streams.generators(twin) * n_draws:
                     generator.random()
                 twin.reset(seed=1)
-                after = [state_of(generator) for generator in program.streams.generators(twin)]
-        self.fixed_streams = [
-            index for index, (first, second) in enumerate(zip(before, after, strict=True)) if first == second
-        ]
-        if set(self.fixed_streams) & set(program.streams.inexact):
-            raise Refused([Obstacle("its reset gives a legacy generator a fixed seed", "Draw from `self.np_random`.")])
+                states.append([state_of(generator) for generator in program.streams.generators(twin)])
+        # A row goes on from a generator that the reset seeds, and gets a fresh stream in place of any other.
+        after, others = states
+        self.seeded_streams = [index for index, state in enumerate(after) if state == others[index]]
+        for index in set(self.seeded_streams) & set(program.streams.inexact):
+            if after[index] == before[index] or after.count(after[index]) > 1:
+                raise Refused([Obstacle("its reset gives a legacy generator a fixed seed", "Draw from `self.np_random`.")])
         program.check_independent(untouched, disturbed)
         if datas and not all(np.array_equal(*(getattr(data, name) for data in datas)) for name in ("qpos", "qvel", "act")):
             raise Refused([Obstacle("its MjData carries over from one episode to the next", "Call mj_resetData in `reset`.")])
@@ -139,5 +149,5 @@ class Blueprint:
         """What has changed in an env since it was traced: places, and fields of its model."""
         watch = self.program.watch
         if not watch.holds_for(env):
-            return list(watch.differences(env).values()), []
+            return [place if place and _is_small(place, env) else None for place in watch.differences(env).values()], []
         return [], self.models.edits(self.data_of(env).model) if self.models else []

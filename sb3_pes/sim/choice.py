@@ -131,6 +131,7 @@ class Backend:
     def _choose(self) -> None:
         self.simulation: Simulation | None = None
         self.obstacles: list[Obstacle] = []  # what keeps the envs off the faster back ends
+        self.audit: Audit | None = None
         self._chosen_for: list[object] | None = None  # so that a choice which raises is made again
         try:
             blueprint = None if self._requested == "env" else self._trace()

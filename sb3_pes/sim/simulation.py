@@ -68,6 +68,10 @@ class Simulation(ABC):
         """A function that gives each row's latest `info`."""
         return lambda: [{} for _ in self.ids]
 
+    def reset_infos(self) -> Callable[[], list[Info]]:
+        """Likewise for the `info` of each row's latest `restart`."""
+        raise NotImplementedError
+
     def records(self) -> list[Records]:
         """What each of the env's recorders, from the outermost on, would have noted of the rows' episodes."""
         by_recorder = self.arrays["records"].transpose(1, 2, 0).copy()

@@ -75,7 +75,7 @@ class TracedSimulation(Simulation):
         streams = fresh_streams(rng, (groups.max() + 1, len(program.streams)))[groups]
         if not self.resets_itself:
             self._start_for_real(rng.integers(2**31, size=len(groups))[groups].tolist(), env_indices.tolist())
-            streams[:, self.blueprint.fixed_streams] = arrays["streams"][:, self.blueprint.fixed_streams]
+            streams[:, self.blueprint.seeded_streams] = arrays["streams"][:, self.blueprint.seeded_streams]
             arrays["streams"][...] = streams
             return
         arrays["streams"][...] = streams
@@ -119,6 +119,9 @@ class TracedSimulation(Simulation):
     def infos(self) -> Callable[[], list[Info]]:
         return self.program.extras.dicts(self.arrays)
 
+    def reset_infos(self) -> Callable[[], list[Info]]:
+        return self.program.reset_extras.dicts(self.arrays)
+
     def records(self) -> list[Records]:
         records = super().records()
         for index, name in self._keywords:
@@ -133,7 +136,9 @@ class TracedSimulation(Simulation):
 
 def check_infos(blueprint: Blueprint, needs_all: bool) -> None:
     program = blueprint.program
-    if needs_all and not program.is_whole:
-        raise BackendError("its info or its state holds text, a growing list or something else that can't be compiled")
+    if needs_all and program.missing:
+        raise BackendError(f"{program.missing[0]} holds text, a growing list or something else that can't be compiled")
+    if needs_all and (recorders := recorders_of(blueprint.envs[0])):
+        raise BackendError(f"its {type(recorders[0]).__name__} reads a clock; use a VecMonitor instead")
     if lost := [key for key in program.dropped if type(key) is tuple]:
         raise BackendError(f"the Monitor's keyword {lost[0][1]} can't be compiled")

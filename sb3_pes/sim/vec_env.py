@@ -15,7 +15,6 @@ from sb3_pes import checks
 from sb3_pes.envs.spaces import flatten, is_supported, unflatten
 from sb3_pes.envs.stack import StandInVecEnv
 from sb3_pes.errors import BackendError
-from sb3_pes.jit.draws import fresh_streams
 from sb3_pes.sim.audit import Audit
 from sb3_pes.sim.choice import BACKENDS, Backend
 from sb3_pes.sim.simulation import Edited, Info, Simulation, Snapshot
@@ -42,18 +41,32 @@ class BatchedVecEnv(StandInVecEnv):
     def __init__(self, make: Callable[[], gym.Env], live: Backend, n_envs: int, backend: str, compile_contacts: bool) -> None:
         self._make, self._live, self.backend, self.compile_contacts = make, live, backend, compile_contacts
         self.envs: list[gym.Env] = live.envs  # type: ignore[assignment]
+        self._pending_infos = np.full(n_envs, None)  # for each row, a function that gives all rows' reset infos
         self._real, self._started = set[int](), False
         self._features = np.zeros((n_envs, gym.spaces.flatdim(self.envs[0].observation_space)))
         super().__init__(n_envs, self.envs[0].observation_space, self.envs[0].action_space)
         self.metadata, self.spec = self.envs[0].metadata, self.envs[0].spec
         self._update_rows()
         traced = live.simulation if isinstance(live.simulation, TracedSimulation) else None
-        if not (traced and traced.resets_itself and traced.program.streams.is_only_gymnasiums):
+        if not (
+            traced and traced.resets_itself and traced.program.streams.is_only_gymnasiums and not traced.program.surviving
+        ):
             self._separate()
 
     @property
     def active_backend(self) -> str:
         return self._live.name
+
+    @property
+    def reset_infos(self) -> list[Info]:
+        for row, make in enumerate(self._pending_infos):
+            if make is not None:
+                self._reset_infos[row], self._pending_infos[row] = make()[row], None
+        return self._reset_infos
+
+    @reset_infos.setter
+    def reset_infos(self, infos: list[Info]) -> None:
+        self._reset_infos = infos
 
     @property
     def _simulation(self) -> Simulation:
@@ -86,22 +99,16 @@ class BatchedVecEnv(StandInVecEnv):
         for row in set(range(self.num_envs)) - set(current):
             self._env(row, arrays)
         while True:
-            change()
-            self._update_rows()
+            try:
+                change()
+            finally:
+                self._update_rows()
             try:
                 for row in self._rows.tolist() if self._started else ():
                     self._simulation.load(row, self.envs[row])
-                return self._seed_other_streams(self._rows)
+                return
             except Edited as edit:
                 change = functools.partial(self._live.follow, edit)
-
-    def _seed_other_streams(self, rows: np.ndarray) -> None:
-        """A row can't go on from a legacy generator, so it draws the same distributions from a stream of its own."""
-        simulation = self._live.simulation
-        if isinstance(simulation, TracedSimulation) and (others := simulation.program.streams.inexact):
-            for row in rows.tolist():
-                rng = np.random.default_rng(self.envs[row].np_random.bit_generator.random_raw())
-                simulation.arrays["streams"][row, others] = fresh_streams(rng, (len(others),))
 
     def _adopt(self, rows: Sequence[int]) -> None:
         """Take the state of these rows' envs, which real code has just run on."""
@@ -120,7 +127,8 @@ class BatchedVecEnv(StandInVecEnv):
             self._rebuild(functools.partial(self._live.follow, edit))
 
     def _reset_for_real(self, row: int, env: gym.Env, **arguments: Any) -> None:
-        observation, self.reset_infos[row] = env.reset(**arguments)
+        observation, self._reset_infos[row] = env.reset(**arguments)
+        self._pending_infos[row] = None
         self._features[row] = flatten(self.observation_space, observation)
 
     def reset(self) -> VecEnvObs:
@@ -140,7 +148,6 @@ class BatchedVecEnv(StandInVecEnv):
                 self._adopt_first(row, env)
         if len(self.envs) == self.num_envs:
             self._adopt(range(self.num_envs))
-            self._seed_other_streams(self._rows)
         self._reset_seeds()
         self._reset_options()
         return unflatten(self.observation_space, self._features)
@@ -193,6 +200,7 @@ class BatchedVecEnv(StandInVecEnv):
         simulation = self._simulation
         if simulation.resets_itself:
             simulation.restart(rows)
+            self._pending_infos[rows] = functools.cache(simulation.reset_infos())
             self._features[rows] = simulation.arrays["obs"][rows]
             return
         for row in rows.tolist():

@@ -89,6 +89,8 @@ def find_attribute(flow: Flow, owner: Value, name: str) -> Value:
         found = lookup(flow, type(owner), name) if isinstance(owner, enum.Enum) else MISSING
         if class_of(found) in (types.FunctionType, property) and not is_atom(found):
             return _bind(flow, found, owner, type(owner))
+        if type(owner) is frozenset and hasattr(set, name) and not hasattr(frozenset, name):
+            raise Untraceable("it changes a set", "Use an array of flags.")
         value = getattr(owner, name, MISSING)
         return value if is_tuple(owner) else flow.heap.copy(value, flow.mask)
 

@@ -7,9 +7,10 @@ import functools
 import inspect
 import operator
 import types
+from collections.abc import Iterable
 from typing import Any
 
-from sb3_pes.jit.graph import Untraceable
+from sb3_pes.jit.graph import Untraceable, walk
 from sb3_pes.trace.attributes import get_attribute, lookup, special_method
 from sb3_pes.trace.flow import Flow
 from sb3_pes.trace.heap import LIBRARIES, Heap, NotConstant, Realizer, is_atom, package_of
@@ -18,7 +19,7 @@ from sb3_pes.trace.library.protocols import Slice, truth
 from sb3_pes.trace.paths import Shared
 from sb3_pes.trace.scopes import Closure
 from sb3_pes.trace.statements import follow_function
-from sb3_pes.trace.values import Bound, Choice, Instance, Unknown, Value, class_of, is_tuple
+from sb3_pes.trace.values import Array, Bound, Choice, Instance, Store, Unknown, Value, class_of, is_tuple
 
 _MAX_DEPTH = 40
 
@@ -26,7 +27,8 @@ _MAX_DEPTH = 40
 def _name(function: Any) -> str:
     module = getattr(function, "__module__", None) or package_of(function)
     public = [part for part in module.split(".") if not part.startswith("_") and part != "builtins"]
-    return ".".join([*public[:2], getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))])
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    return ".".join([*public[:2], name.split(".")[-1] if "pybind11" in name else name])
 
 
 def _is_plain(value: Value) -> bool:
@@ -87,9 +89,36 @@ class Tracer(Flow):
         if function.cls is functools.partial:
             given = self.entries(self.read(function, "keywords"))
             return self.call(self.read(function, "func"), *self.read(function, "args"), *args, **(given | kwargs))
-        if hasattr(function.cls, "cache_info") or package_of(function.cls) == "numba":
+        if hasattr(function.cls, "cache_info"):
+            return self._call_cached(self.read(function, "__wrapped__"), args, kwargs)
+        if package_of(function.cls) == "numba":
             return self.call(self.read(function, "__wrapped__"), *args, **kwargs)
         return self.call(special_method(self, function, "__call__"), *args, **kwargs)
+
+    def _call_cached(self, function: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
+        """A cache changes nothing as long as the function is pure and what it gives is left alone."""
+        size, n_written = self.graph.size, len(self.journal)
+        result = self.call(function, *args, **kwargs)
+        draws = any(node.op == "draw" and node.number > size for node in walk([*self.graph.nodes, *self.graph.regions]))
+        if draws or isinstance(result, Store) or any(store.path for store, _, _ in self.journal[n_written:]):
+            raise Untraceable("it caches a function that isn't pure", "Compute it in `__init__`.")
+        for each in result if is_tuple(result) else [result]:
+            if type(each) is Array:
+                each.buffer.is_copy = True
+        return result
+
+    def _look_into_callbacks(self, args: Iterable[Value]) -> None:
+        """Follow the functions that a refused one is given, to see whether they act outside the env."""
+        for each in args:
+            function = each.function if type(each) is Bound else each
+            if isinstance(function, Instance) and function.cls is types.FunctionType:
+                function = Closure.of(self, function)
+            if type(function) is Closure:
+                unknown = Unknown(self.obstacle("it passes a function to a library"))
+                n_unknown = len(function.definition.args.args) - len(function.defaults) - (type(each) is Bound)
+                known = dict(self.obstacles)
+                self.call(each, *[unknown] * n_unknown)
+                self.obstacles = known | {obstacle: None for obstacle in self.obstacles if obstacle.may_act}
 
     def _call_library(self, function: Any, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
         row = TABLE.get(function)
@@ -101,6 +130,7 @@ class Tracer(Flow):
             except NotConstant:
                 pass
         if row is None:
+            self._look_into_callbacks((*args, *kwargs.values()))
             if is_pure(function, False):
                 for value in (*args, *kwargs.values()):
                     self.read_only(value)  # an unknown argument gives an unknown result

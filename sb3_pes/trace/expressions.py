@@ -1,6 +1,7 @@
 """Evaluates expressions. Operators are calls of the `operator` module's functions, which the library's table has."""
 
 import ast
+import functools
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -9,8 +10,9 @@ from typing import Any
 from sb3_pes.jit.scalars import negate
 from sb3_pes.trace import loops
 from sb3_pes.trace.attributes import Super, get_attribute, known_target, set_attribute
-from sb3_pes.trace.flow import Flow
+from sb3_pes.trace.flow import Flow, NotKnown
 from sb3_pes.trace.library.protocols import Slice, elements, truth, unpack
+from sb3_pes.trace.library.table import WRITING
 from sb3_pes.trace.scopes import Closure, Frame
 from sb3_pes.trace.source import Definition
 from sb3_pes.trace.values import Mapping, Unknown, Value, new_items, number
@@ -100,6 +102,8 @@ class Expressions:
         owner = self(node.value)
         if node.attr in _MUTATORS and type(self.flow.narrow(owner)) is Unknown:
             return self.flow.attempt(lambda: known_target(self.flow, owner))
+        if node.attr.startswith(WRITING) and type(self.flow.narrow(owner)) is Unknown:
+            return self.flow.refuse(f"it calls {node.attr}", "Move it out of step and reset.", may_act=True)
         return get_attribute(self.flow, owner, self.name_of(node))
 
     def _Subscript(self, node: ast.Subscript) -> Value:
@@ -121,7 +125,7 @@ class Expressions:
         result = Mapping(dict, None, self.flow.mask)
         for key, value in zip(node.keys, node.values, strict=True):
             if key is None:
-                self.flow.call(dict.update, result, self(value))
+                self.flow.for_effect(self.flow.call(dict.update, result, self(value)))
             else:
                 self.flow.call(operator.setitem, result, self(key), self(value))
         return result
@@ -201,11 +205,16 @@ class Expressions:
         flow = self.flow
 
         def run() -> None:
-            for item in elements(flow, iterable, lazily=True):
+            try:
+                items = elements(flow, iterable, lazily=True)
+            except NotKnown as not_known:
+                once = functools.partial(loops.one_pass, flow, body, not_known.value)
+                flow.branch([(flow.poison(not_known.value, bool), once), (True, lambda: None)])
+                return
+            for item in items:
                 loops.one_pass(flow, body, item)
 
-        if type(unknown := flow.attempt(run)) is Unknown:
-            flow.branch([(flow.poison(unknown, bool), lambda: loops.one_pass(flow, body, unknown)), (True, lambda: None)])
+        flow.attempt(run)
 
     def _comprehend(self, generators: list[ast.comprehension], add: Callable[[Expressions], None]) -> None:
         inner = Expressions(self.flow, Frame(self.flow, self.frame.module, self.frame, {}))

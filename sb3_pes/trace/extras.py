@@ -29,8 +29,8 @@ class LazyList(collections.UserList):
 
 
 class Extras:
-    def __init__(self, layout: Layout[Hashable], examples: Mapping[Hashable, Any], root: object) -> None:
-        self._layout, self._root, self.record = layout, root, Record("extras", layout.types())
+    def __init__(self, name: str, layout: Layout[Hashable], examples: Mapping[Hashable, Any], root: object) -> None:
+        self._layout, self._root, self.record = layout, root, Record(name, layout.types())
         self._readers = {key: self._reader(key, span, examples[key]) for key, span in layout.spans()}
 
     def _reader(self, key: Hashable, span: range, example: Any) -> Callable[[Mapping[str, np.ndarray]], Any]:

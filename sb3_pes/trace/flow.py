@@ -94,7 +94,7 @@ class Flow:
         self.streams: list[Stream] = []
         self.written_at: dict[Slot, tuple[str, int]] = {}
         self.guards: dict[Obstacle, None] = {}
-        self.where = ("", 0)
+        self.where = self.busy_at = ("", 0)
         self.exact_aliases = False  # whether arrays that are sometimes shared are followed as such, or copied
         self.keep, self.has_forgotten = 0, False  # how far a list may grow before its start is forgotten
         self.journal: list[tuple[Store, Hashable, Value]] = []
@@ -224,8 +224,15 @@ class Flow:
     def poison(self, value: Unknown, kind: type) -> Node:
         return self.graph.effect("unknown", kind, (), value)
 
+    def for_effect(self, value: Value) -> None:
+        """Take the result of a call that is made for its effect. Where that is unknown, so is all that follows."""
+        alternatives = value.alternatives if type(value := self.narrow(value)) is Choice else [(True, value)]
+        for condition, each in alternatives:
+            if type(each) is Unknown and not each.has_acted:
+                self.hand_back(both(condition, self.poison(each, bool)))
+
     def spend(self, work: float) -> None:
-        self.work += work * self.is_tracing
+        self.work, self.busy_at = self.work + work * self.is_tracing, self.where if self.where[0] else self.busy_at
         if self.is_tracing and self.work + self.graph.size > _MAX_WORK:
             raise TooLarge
 

@@ -242,7 +242,8 @@ class _View(_Tuple):
         self.index = np.arange(np.prod(value.shape, dtype=int)).reshape(value.shape) if walk.copies(value) else value.index
         if walk.copies(value) and walk.older_than is not None:
             first = walk.copied.setdefault(value.buffer, self)
-            if walk.keeps(value.buffer) or value.buffer.is_copy or first is not self:
+            is_transposed = value.index.flags.f_contiguous and not value.index.flags.c_contiguous
+            if walk.keeps(value.buffer) or value.buffer.is_copy or first is not self or is_transposed:
                 walk.widened |= not (self.is_copy and first.is_copy)
                 self.is_copy = first.is_copy = value.buffer.is_copy = True
 

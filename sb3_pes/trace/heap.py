@@ -88,7 +88,7 @@ def address(array: np.ndarray) -> int:
 
 def positions(view: np.ndarray, memory: np.ndarray) -> np.ndarray:
     """Where each element of `view` lies in the flat array `memory`."""
-    index = np.full(view.shape, (address(view) - address(memory)) // view.itemsize if view.size else 0)
+    index = np.full_like(view, (address(view) - address(memory)) // view.itemsize if view.size else 0, int)
     for axis, stride in enumerate(view.strides):
         index += (np.arange(view.shape[axis]) * (stride // view.itemsize)).reshape(-1, *[1] * (view.ndim - axis - 1))
     return index
@@ -249,7 +249,9 @@ class Realizer:
         if self._root is None:
             if not is_constant(cells := array.cells()):
                 raise NotConstant
-            return cells.astype(array.dtype)
+            real = np.empty_like(array.index, array.dtype) if array.selector is None else np.empty(array.shape, array.dtype)
+            real[...] = cells
+            return real
         memory, index = self._store(array.buffer), array.index
         if not index.size:
             return np.zeros(index.shape, array.dtype)

@@ -1,6 +1,7 @@
 """Traces `reset` and `step` over and over, until the state that they write has stable forms."""
 
 import contextlib
+import random
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -101,20 +102,33 @@ class Passes:
         except Dead:
             error, flow.where = flow.last_error or (None, flow.where)
             what = f"it always raises {type(error).__name__}" + f": {error}" * bool(str(error))
+            self._refuse_shared_effects()
             raise Refused([*flow.obstacles] or [flow.obstacle(what, "")], self.is_in_reset) from None
         if self.is_in_reset and flow.obstacles:
+            self._refuse_shared_effects()
             raise Refused(flow.obstacles, in_reset=True)
         self.engine.store()
         return result
 
-    def _check_writes(self) -> None:
-        flow, fields = self.flow, set(self.engine.buffers.values())
-        written = {(store.path, key): store for store, key, _ in flow.journal if store.path and store not in fields}
-        for (path, key), store in written.items():
+    def _written(self) -> dict[Place, Store]:
+        fields = set(self.engine.buffers.values())
+        return {(store.path, key): store for store, key, _ in self.flow.journal if store.path and store not in fields}
+
+    def _refuse_shared_effects(self) -> None:
+        flow = self.flow
+        for stream in flow.streams if self.is_in_reset and flow.obstacles else ():
+            is_restored = stream.maker or stream.real is np.random.random.__self__ or stream.real is random.random.__self__  # type: ignore[attr-defined]
+            if stream.real_path[0] is not None and not is_restored:
+                flow.refuse(f"it draws from {describe(stream.real_path)}", "Draw from `self.np_random`.", may_act=True)
+        for (path, key), store in self._written().items():
             if path[0] is not None and (path, key) not in self._inputs:
                 flow.where = flow.written_at[store, key]
                 flow.refuse(f"it changes {describe_place((path, key), store)}", "Keep it on the env.", may_act=True)
-        if new := [place for place in written if place not in self.places and place[0][0] is None]:
+
+    def _check_writes(self) -> None:
+        self._refuse_shared_effects()
+        flow = self.flow
+        if new := [place for place in self._written() if place not in self.places and place[0][0] is None]:
             self.places |= dict.fromkeys(new)
             for path, key in list(self.places):
                 if any(flow.heap.places.get(path[:end]) in self.places for end in range(2, len(path) + 1)):
@@ -233,6 +247,7 @@ def settle[T](
                 continue
             raise
         except TooLarge, RecursionError:
+            flow.where = flow.busy_at
             obstacle = flow.obstacle("it is too large to compile", "Use smaller arrays or fewer branches.")
         except Untraceable as error:
             obstacle = flow.obstacle(*error.args)

@@ -7,15 +7,16 @@ import numpy as np
 
 from sb3_pes.jit.draws import STREAM_SIZE
 from sb3_pes.jit.frame import Column
-from sb3_pes.jit.graph import Scalar, identity, walk
+from sb3_pes.jit.graph import Scalar, identity, needed_for, walk
 from sb3_pes.jit.routine import Record, Routine
 from sb3_pes.trace.dependencies import CARRIES_OVER, KEEPS_HISTORY, Dependencies, is_unchanged, roots_of
 from sb3_pes.trace.extras import Extras
+from sb3_pes.trace.forms import Layout
 from sb3_pes.trace.heap import Place
-from sb3_pes.trace.passes import Entry, Pass, Passes, Refused, settle
-from sb3_pes.trace.paths import describe, follow
+from sb3_pes.trace.passes import Entry, Pass, Passes, Refused, describe_place, settle
+from sb3_pes.trace.paths import describe, follow, step_into
 from sb3_pes.trace.transfer import Streams, read_places, write_places
-from sb3_pes.trace.values import CONTENT, Items, Obstacle, Slot
+from sb3_pes.trace.values import CONTENT, Items, Obstacle, Slot, Stream
 from sb3_pes.trace.watch import Watch
 
 # Beyond this many operations, compiling takes minutes.
@@ -38,20 +39,27 @@ class Program:
         self.fixed, self.essential, self.counters = dependencies.fixed, dependencies.essential, dependencies.counters()
 
         extra_cells, self.dropped = self._drop_extras(in_full)
-        self.extras = Extras(self._step.extras, self._step.extra_values, self._flow.heap.root)
+        self.extras = Extras("extras", self._step.extras, self._step.extra_values, self._flow.heap.root)
+        reset_stores = self._keep_reset_extras(in_full)
         wanted = list(self.counters)
         if in_full:
             wanted += [index for index, cell in enumerate(self._step.before) if dependencies.is_known([cell])]
         self.live = dependencies.live(extra_cells, wanted)
         has_all_cells = not in_full or len(self.live) == len(self.state.types)
-        is_partial = any(form.is_partial() for form in self._layout.forms.values())
-        self.is_whole = has_all_cells and not is_partial and not self.dropped
+        partial = [
+            describe_place(place, slot[0]) for place, slot in self._slots.items() if self._layout.forms[slot].is_partial()
+        ]
+        # What of the state and the extras isn't computed.
+        self.missing = [*partial, *(f"info[{key!r}]" for key in self.dropped), *["some of its state"] * (not has_all_cells)]
         self.may_fault = any(each.results["fault"].item() is not False for each in self._traces)
 
         self.surviving = {place: self._slots[place] for place in passes.surviving}
+        for (path, key), slot in self._slots.items():
+            if any(type(each.example) is Stream for each in self._layout.forms[slot].variants.values()):
+                self.streams.kept_at.append((*path, step_into(slot[0].real, key)))
         self._kept = [store for form in self._layout.forms.values() for store in form.kept_stores()]
         self.step = self._routine("step", self._step, dict(zip(self.extras.record.columns, extra_cells, strict=True)))
-        self.reset = self._routine("reset", self._reset, {}) if self._reset else None
+        self.reset = self._routine("reset", self._reset, reset_stores) if self._reset else None
         for routine, limit in ((self.step, _MAX_OPERATIONS), (self.reset, _MAX_RESET_OPERATIONS)):
             if routine and routine.size > limit:
                 raise Refused([Obstacle("it is too large to compile", "Use smaller arrays.")], routine is self.reset)
@@ -74,6 +82,18 @@ class Program:
                 kept += cells
         return kept, dropped
 
+    def _keep_reset_extras(self, in_full: bool) -> dict[Column, Scalar]:
+        """Training has no use for a reset's extras."""
+        layout, values, cells = Layout[Hashable](self._flow, None), {}, list[Scalar]()
+        if in_full and self._reset is not None:
+            layout, values, cells = self._reset.extras, self._reset.extra_values, self._reset.extra_cells
+            if any(form.is_partial() for form in layout.forms.values()) or any(
+                each.op == "unknown" for each in needed_for(cells)
+            ):
+                raise Refused([Obstacle("the info of its reset can't be compiled")], in_reset=True)
+        self.reset_extras = Extras("reset.extras", layout, values, self._flow.heap.root)
+        return dict(zip(self.reset_extras.record.columns, cells, strict=True))
+
     def _routine(self, name: str, trace: Pass, stores: dict[Column, Scalar]) -> Routine:
         for index in sorted(self.live):
             if not is_unchanged(trace, index):
@@ -86,7 +106,12 @@ class Program:
     def allocate(self, n: int) -> dict[str, np.ndarray]:
         arrays = {name: np.zeros((n, *shape)) for name, shape in self.shapes.items()}
         arrays |= {"input": np.zeros((n, self.n_inputs)), "streams": np.zeros((n, len(self.streams), STREAM_SIZE), np.int64)}
-        for record in (self.state, self.extras.record, *(each.spills for each in (self.step, self.reset) if each)):
+        for record in (
+            self.state,
+            self.extras.record,
+            self.reset_extras.record,
+            *(each.spills for each in (self.step, self.reset) if each),
+        ):
             arrays |= record.allocate(n)
         return arrays
 

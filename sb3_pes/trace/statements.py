@@ -71,7 +71,7 @@ class Statements:
         pass
 
     def _Expr(self, node: ast.Expr) -> None:
-        self.value(node.value)
+        self.flow.for_effect(self.value(node.value))
 
     def _Assign(self, node: ast.Assign) -> None:
         value = self.value(node.value)
@@ -100,7 +100,7 @@ class Statements:
     def _Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
             if isinstance(target, ast.Subscript):
-                self.flow.call(operator.delitem, self.value(target.value), self.value(target.slice))
+                self.flow.for_effect(self.flow.call(operator.delitem, self.value(target.value), self.value(target.slice)))
             else:
                 self.value.assign(target, MISSING)
 

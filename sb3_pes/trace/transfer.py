@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from sb3_pes.jit.draws import set_stream, stream_of
+from sb3_pes.jit.draws import fresh_streams, set_stream, stream_of
 from sb3_pes.jit.graph import Untraceable
 from sb3_pes.trace.flow import Flow
 from sb3_pes.trace.forms import Mismatch
@@ -93,6 +93,7 @@ class Streams:
         ]
         are_gymnasiums = (each.real_path[-1].key == "_np_random" for each in self._streams)
         self.is_only_gymnasiums = len(self) < 2 and not self.inexact and all(are_gymnasiums)
+        self.kept_at: list[Path] = []  # where the root keeps generators that its code makes
         self._uses = [self._uses_of(stream) for stream in self._streams]
 
     def __len__(self) -> int:
@@ -118,10 +119,15 @@ class Streams:
         return [follow(each.real_path, root) for each in self._streams]
 
     def read(self, root: object, streams: np.ndarray) -> None:
-        """Into a row's `streams`, except the inexact ones."""
+        """Into a row's `streams`. One that can't go on from the real generator is seeded by it."""
         for stream, source, generator in zip(streams, self._streams, self.generators(root), strict=True):
-            if _is_pcg64(generator) and not source.maker:
+            if source.maker:
+                made = (follow(path, root) for path in self.kept_at)
+                generator = next((each for each in made if isinstance(each, source.cls)), source.maker())
+            if _is_pcg64(generator):
                 stream[:] = stream_of(generator)
+            elif generator is not None:
+                stream[:] = fresh_streams(np.random.default_rng(int(generator.random() * 2**53)), ())
 
     def write(self, root: object, streams: np.ndarray) -> None:
         """Let the root's own generators go on from a row's."""

@@ -37,6 +37,7 @@ class Unknown:
     """A value that the graph can't hold. It is an obstacle only if results depend on it."""
 
     cause: Obstacle
+    has_acted: bool = False  # whether the call that gave it has had its effect all the same
 
 
 def scalar_type(dtype: Any) -> type:
@@ -201,8 +202,12 @@ class Array:
         return np.fromiter((pick(self.selector, column) for column in columns), object).reshape(self.shape)
 
 
-def new_array(cells: np.ndarray, dtype: Any, born: Scalar = True) -> Array:
-    """`cells` must hold what the dtype can."""
+def new_array(cells: np.ndarray, dtype: Any, born: Scalar = True, like: np.ndarray | None = None) -> Array:
+    """`cells` must hold what the dtype can. They lie in memory as those of `like` do, which decides what reshaping copies."""
+    if like is not None and not like.flags.c_contiguous:
+        axes = np.argsort(np.negative(np.abs(like.strides)), kind="stable")
+        ordered = new_array(cells.transpose(axes), dtype, born)
+        return Array(ordered.buffer, ordered.index.transpose(np.argsort(axes)))
     content = cells.astype(dtype).ravel() if is_constant(cells) else cells.flatten()
     return Array(Buffer(np.dtype(dtype), {CONTENT: content}, born), np.arange(cells.size).reshape(cells.shape))
 

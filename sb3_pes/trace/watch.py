@@ -129,10 +129,13 @@ class Watch:
         readers = [_known_reader(reals[path]) for path in self._contents if type(reals[path]) not in SEQUENCES]
         items, contents = [list(each) for each in sequences], list(map(operator.call, readers))
 
+        classes = list(map(type, objects := list(reals.values())))
+
         def is_unchanged() -> bool:
             present = map(operator.call, getters, keys, itertools.repeat(MISSING), strict=False)
             return (
                 all(map(operator.is_, present, values, strict=True))
+                and list(map(type, objects)) == classes
                 and list(map(operator.call, readers)) == contents
                 and all(
                     len(a) == len(b) and all(map(operator.is_, a, b, strict=True))

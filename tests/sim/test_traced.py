@@ -15,6 +15,7 @@ import numpy as np
 import own_robot
 import pytest
 import scipy.linalg
+import scipy.optimize
 from gymnasium import spaces, wrappers
 from rl_zoo3 import wrappers as zoo_wrappers
 from scipy.stats import ks_2samp
@@ -220,6 +221,36 @@ def test_a_history_that_resets_is_no_obstacle_and_counters_count_on():
     env.total_steps = 5
     model = trained_under_audit(env, 1)
     assert model.active_backend == "compiled" and env.total_steps == 5 + model.num_timesteps
+
+
+def daily_bill(env, action):
+    env.history.append(1.0)
+    return sum(env.history[-12:]) if env.t % 12 == 0 else 0.0
+
+
+def test_a_sum_over_the_end_of_a_growing_list():
+    model = make("pgpe", plant(lambda env: setattr(env, "history", []), daily_bill, gain=0.0)())
+    assert record(model, 1).returns[0].tolist() == [12] * 4 and model.active_backend == "compiled"
+
+
+def test_a_real_reset_that_acts_outside_the_env_is_not_run_to_explain_it(tmp_path):
+    def start(env):
+        scipy.linalg.expm(np.diag(env.x)).tofile("state.bin")
+
+    def count(env):
+        scipy.optimize.brentq(lambda x: CALLS.append(x) or x - env.x[0], -1, 1)
+
+    assert all(explain_backend(plant(each)()).startswith("Back end: env") for each in (start, count))
+    assert not CALLS and not list(tmp_path.iterdir())
+
+
+def test_generators_that_a_real_reset_seeds_alike_stay_alike():
+    def start(env):
+        seed = env.np_random.integers(9999)
+        env.first, env.second = np.random.default_rng(seed), np.random.default_rng(seed)
+
+    model = make("pgpe", plant(start, lambda env, action: env.first.normal() - env.second.normal())())
+    assert not record(model, 1).returns[0].any() and model.active_backend == "compiled"
 
 
 CALLS = []

@@ -135,6 +135,21 @@ def aliases(x, rng):
     return [*a, *other]
 
 
+def memory_order(x, rng):
+    by_columns, by_rows = x.reshape(2, 3).T * 2, x.reshape(2, 3).T.copy()
+    for matrix in (by_columns, by_rows):
+        flat = matrix.reshape(-1)
+        flat *= 0.5
+    return by_columns + 3 * by_rows
+
+
+def default_dicts(x, rng):
+    totals = collections.defaultdict(float)
+    totals["up" if x[0] > 0 else "down"] += x[1]
+    copy = totals.copy()
+    return [copy["up"], len(totals), len(copy)]
+
+
 def integer_arrays(x, rng):
     counts = np.zeros(4, int)
     counts[0] = x[0] * 3
@@ -221,7 +236,7 @@ def exceptions(x, rng):
 @pytest.mark.parametrize(
     "function",
     [
-        early_returns, while_on_data, rejection, long_loop, counted_by_data, aliases, integer_arrays, containers, options,
+        early_returns, while_on_data, rejection, long_loop, counted_by_data, aliases, memory_order, default_dicts, integer_arrays, containers, options,
         objects, closures, exceptions,
     ],
 )  # fmt: skip

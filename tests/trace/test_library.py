@@ -8,7 +8,7 @@ from sb3_pes.jit.maths import UFUNCS
 
 HEADER = """
 import bisect, collections, copy, functools, itertools, math, operator, statistics
-import numpy as np
+import numpy as np, scipy.special
 TABLE, GRID = np.arange(40.0) ** 1.5, np.arange(24.0).reshape(4, 6)
 def f(x, rng):
     m, a, b, k = x.reshape(2, 3), float(x[0]), float(x[1]), int(abs(x[2]) * 3) % 4
@@ -65,6 +65,8 @@ LINES = {
     "norms": """np.linalg.norm(x), np.linalg.norm(m, axis=1), np.linalg.norm(x, 1), np.linalg.norm(x, np.inf),
         np.linalg.matrix_power(m[:, :2], 3)""",
     "solving": "np.linalg.solve(m.T @ m + np.eye(3), x[:3]), np.linalg.inv(m[:, :2]), np.linalg.det(m[:, 1:])",
+    "Python's floats": "round(k * 0.05 + 0.05, 1), round(k + 0.675, 2), int(sum([0.1 + 0 * a] * 10)), math.fsum([1e16, a, -1e16])",
+    "special": "scipy.special.expit(x), scipy.special.softmax(x), np.gradient(x, 0.5), np.linalg.norm(x, -np.inf)",
     "uniform draws": """rng.random(), rng.uniform(a, a + 1, 3), rng.integers(5), rng.integers(-3, k + 1, 4),
         rng.random(2, np.float32), rng.integers(2**40)""",
     "normal draws": """rng.normal(x, 2), rng.standard_normal((2, 2)), rng.lognormal(),

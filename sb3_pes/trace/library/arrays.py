@@ -28,7 +28,7 @@ def constant(flow: Flow, value: Value, candidates: range = range(0)) -> Any:
 
 
 def copy_of(flow: Flow, array: Array) -> Array:
-    return new_array(array.cells(), array.dtype, flow.mask)
+    return new_array(array.cells(), array.dtype, flow.mask, sample(flow, array))
 
 
 def plain(flow: Flow, array: Array) -> Array:
@@ -61,9 +61,14 @@ def _astype(flow: Flow, value: Value, dtype: Any, copy: bool = True) -> Value:
     return result if class_of(flow.read_only(value)) is np.ndarray else flow.call(operator.getitem, result, ())
 
 
-@follows(*with_method("copy"), always=True)
+@follows(np.ndarray.copy, always=True)
+def _copy_by_rows(a: ArrayLike) -> ArrayLike:
+    return a if isinstance(a, np.generic) else a.flatten().reshape(a.shape)
+
+
+@follows(np.copy, always=True)
 def _copy(a: ArrayLike, order: str = "K") -> ArrayLike:
-    return a if isinstance(a, np.generic) else np.array(a)
+    return np.array(a)
 
 
 def _filled(value: int, flow: Flow, shape: Value, dtype: Any = float) -> Value:

@@ -78,12 +78,12 @@ def edit(flow: Flow, items: Value, change: Callable[[Any], Value], only_the_end:
     """Apply `change` to a real list or deque of the items."""
     items = flow.resolve(items)
     if type(content := flow.read(items, CONTENT)) is Unknown:
-        return content
+        return Unknown(content.cause, has_acted=True)
     run = flow.resolve(content)
     if run.forgotten is not None and not only_the_end:
         unknown = flow.forgotten()
         flow.write(items, CONTENT, unknown)
-        return unknown
+        return Unknown(unknown.cause, has_acted=True)
     real = deque(run.items, run.maxlen) if items.cls is deque else list(run.items)
     result, forgotten = flow.native(change, real), run.forgotten
     if forgotten is not None and run.maxlen:
@@ -111,7 +111,10 @@ def delete_item(flow: Flow, items: Items, key: Value) -> None:
 def _method(name: str, flow: Flow, items: Value, *args: Value) -> Value:
     arguments = list(args)
     if name in ("extend", "extendleft"):
-        arguments[0] = elements(flow, args[0])
+        try:
+            arguments[0] = elements(flow, args[0])
+        except NotKnown as not_known:
+            return flow.write(flow.resolve(items), CONTENT, not_known.value)
     elif name in ("pop", "insert", "rotate") and args:
         arguments[0] = _sequence_key(flow, args[0], len(run_of(flow, flow.resolve(items)).items))
     return edit(flow, items, operator.methodcaller(name, *arguments), name in ("append", "extend"))
@@ -258,9 +261,23 @@ def _dict_view(part: Callable[[Any, Value], Value], flow: Flow, mapping: Value) 
     return new_items(list, [part(key, value) for key, value in flow.entries(flow.resolve(mapping)).items()], flow.mask)
 
 
+def copy_mapping(flow: Flow, mapping: Value) -> Mapping:
+    source = flow.resolve(mapping)
+    made = Mapping(source.cls, {key: flow.read(source, key) for key in source.slots}, flow.mask)
+    made.default_factory = source.default_factory
+    return made
+
+
+def with_default(mapping: Any, key: object, factory: Any) -> object:
+    """A `defaultdict`'s item."""
+    if key not in mapping:
+        mapping[key] = factory()
+    return mapping.get(key)
+
+
 for _cls in MAPPINGS:
     primitive(_cls, always=True)(functools.partial(_make_mapping, _cls))
-    primitive(_cls.copy)(functools.partial(_make_mapping, dict))
+    primitive(_cls.copy)(copy_mapping)
     primitive(_cls.keys)(functools.partial(_dict_view, lambda key, value: key))
     primitive(_cls.values)(functools.partial(_dict_view, lambda key, value: value))
     primitive(_cls.items)(functools.partial(_dict_view, lambda key, value: (key, value)))

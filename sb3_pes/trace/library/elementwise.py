@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_pes.jit.graph import Scalar, Untraceable, cast, type_of
+from sb3_pes.jit.graph import Scalar, Untraceable, apply, cast, type_of
 from sb3_pes.jit.maths import UFUNCS, is_finite, less
 from sb3_pes.jit.scalars import both, equal, negate, where
 from sb3_pes.trace.flow import Flow
@@ -60,7 +60,7 @@ def compute(flow: Flow, name: str, real: Callable[..., Any], *values: Value) -> 
     if not all(type(each) is Array or is_number(each) or isinstance(each, int) for each in operands):
         if real in (operator.eq, operator.ne) and not isinstance(example, np.ndarray):
             return example
-        raise Untraceable(f"it applies {name} to something other than numbers")
+        raise Untraceable(f"it applies {name} to something other than real numbers")
     common = np.result_type(*samples)
     if name in _LOGICAL or (common.kind == "b" and np.asarray(example).dtype.kind == "b"):
         common = np.dtype(bool)
@@ -146,6 +146,11 @@ _MATH = """sqrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh fabs 
 for _entry in _MATH.split():
     _real = getattr(math, _entry.split("=")[0])
     primitive(_real)(functools.partial(_math, _entry.split("=")[-1], _real))
+
+
+@primitive(math.fma)
+def _fma(flow: Flow, *values: Value) -> Value:
+    return number(apply("fused_multiply_add", *(cell_of(flow.resolve(each)) for each in values)), float)
 
 
 @primitive(math.log)

@@ -42,6 +42,13 @@ def _offset(cell: Scalar) -> tuple[Scalar, int]:
     return cell.operands if is_shifted else (cell, 0)
 
 
+def _is_drawn_below(cell: Scalar, limit: int) -> bool:
+    """Whether it is a random whole number whose range ends below `limit`."""
+    base, offset = _offset(cell)
+    is_drawn = type(base) is Node and base.op == "draw" and base.detail[2] == "bounded_uint64"
+    return is_drawn and all(type(each) is int for each in base.operands[1:]) and sum(base.operands[1:]) + offset < limit
+
+
 def window(flow: Flow, key: Slice, length: int) -> tuple[Scalar, int] | None:
     """The start and the width of a slice such as [t : t + 5]. Rows in which a wide one is cut short are handed back."""
     if key.step is not None or not all(type(flow.resolve(each)) is Number for each in (key.start, key.stop)):
@@ -51,7 +58,7 @@ def window(flow: Flow, key: Slice, length: int) -> tuple[Scalar, int] | None:
     if base is not other or not 0 < last - first <= length or options(start):
         return None
     width = visible = last - first
-    if width <= _MAX_OVERHANG:
+    if width <= _MAX_OVERHANG and not _is_drawn_below(stop, length + 1):
         visible = flow.decide(number(clip(subtract(length, start), 0, width), int), range(width, -1, -1))
     flow.hand_back(either(less(start, 0), visible == width and less(length, stop)))
     return (start, width) if visible == width else (length - visible, visible)
@@ -96,6 +103,8 @@ def _select(flow: Flow, array: Array, parts: list[Any]) -> tuple[Array, bool, bo
         if type(part) not in (Node, Slice):
             continue
         length = array.shape[axis]
+        if length == 0 and type(part) is Node:
+            raise flow.fail(IndexError("the array is empty"))
         span = (checked_index(flow, part, length), 1) if type(part) is Node else window(flow, part, length)
         if span is None:
             key[position] = part.decided(flow, length)

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
+import scipy.special
 
 from sb3_pes.trace.library.table import follows, with_method
 
@@ -117,7 +118,7 @@ def argmin(a: ArrayLike, axis: Axis = None) -> ArrayLike:
 @follows(*with_method("argsort"))
 def argsort(a: ArrayLike, axis: int = -1, kind: str | None = None) -> np.ndarray:
     """Each element's rank is the number of those that go before it."""
-    rows = np.moveaxis(a, axis, -1)
+    rows = np.moveaxis(np.where(np.isnan(a), np.inf, a), axis, -1)
     index, each, other = np.arange(rows.shape[-1]), rows[..., :, None], rows[..., None, :]
     ranks = np.sum((other < each) | ((other == each) & (index < index[:, None])), -1)
     return np.moveaxis(np.sum((ranks[..., None, :] == index[:, None]) * index, -1), -1, axis)
@@ -150,7 +151,7 @@ def percentile(a: ArrayLike, q: ArrayLike) -> ArrayLike:
 @follows(np.median)
 def median(a: ArrayLike, axis: Axis = None) -> ArrayLike:
     rows = np.sort(np.ravel(a) if axis is None else np.moveaxis(a, axis, 0), 0)
-    return (rows[(len(rows) - 1) // 2] + rows[len(rows) // 2]) / 2
+    return np.where(np.isnan(rows[-1]), rows[-1], (rows[(len(rows) - 1) // 2] + rows[len(rows) // 2]) / 2)[()]
 
 
 @follows(*with_method("searchsorted"))
@@ -276,6 +277,27 @@ def sinc(x: ArrayLike) -> ArrayLike:
     return np.sin(angle) / angle
 
 
+@follows(scipy.special.expit)
+def expit(x: ArrayLike) -> ArrayLike:
+    return 1 / (1 + np.exp(np.negative(x)))
+
+
+@follows(scipy.special.logsumexp)
+def logsumexp(a: ArrayLike) -> ArrayLike:
+    return np.max(a) + np.log(np.sum(np.exp(a - np.max(a))))
+
+
+@follows(scipy.special.softmax)
+def softmax(x: ArrayLike) -> np.ndarray:
+    return np.exp(x - scipy.special.logsumexp(x))
+
+
+@follows(np.gradient)
+def gradient(f: ArrayLike, spacing: float = 1.0) -> np.ndarray:
+    first, second, *_ = values = np.asarray(f) * 1.0
+    return np.array([float(second - first), *((values[2:] - values[:-2]) / 2), values[-1] - values[-2]]) / float(spacing)
+
+
 @follows(np.polyval)
 def polyval(p: ArrayLike, x: ArrayLike) -> ArrayLike:
     total = np.zeros_like(x)
@@ -302,6 +324,10 @@ def norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: Flag = Fals
         return np.sqrt(np.sum(size * size, axis, keepdims=keepdims))
     if axis is None and np.ndim(x) > 1:
         return np.max(np.sum(size, {1: 0, np.inf: 1}[ord]))
+    if ord == -np.inf:
+        return np.min(size, axis, keepdims=keepdims)
+    if ord == 0:
+        return np.sum(size > 0, axis, keepdims=keepdims) * 1.0
     if ord == np.inf:
         return np.max(size, axis, keepdims=keepdims)
     return np.sum(size**ord, axis, keepdims=keepdims) ** (1 / ord)

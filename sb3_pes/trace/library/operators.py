@@ -122,7 +122,7 @@ def _operate_in_place(name: str, flow: Flow, target: Value, value: Value) -> Val
     elif type(target) is Items:
         flow.call(operator.setitem, target, slice(None), flow.call(function, target, value))
     elif type(target) is Mapping:
-        flow.call(dict.update, target, value)
+        flow.for_effect(flow.call(dict.update, target, value))
     elif type(target) is frozenset:
         raise Untraceable("it changes a set", "Use an array of flags.")
     else:
@@ -157,7 +157,7 @@ def _getitem(flow: Flow, owner: Value, key: Value) -> Value:
         return containers.get_item(flow, owner, key)
     if type(owner) is Mapping:
         if owner.default_factory is not None:
-            return flow.call(dict.setdefault, owner, key, flow.call(owner.default_factory))
+            return flow.call(containers.with_default, owner, key, owner.default_factory)
         return present(flow, containers.get_entry(flow, owner, key, MISSING), KeyError())
     if getattr(owner, "real", None) is np.r_ and type(key) is not slice:
         return flow.call(np.hstack, key if is_tuple(key) else (key,))

@@ -178,7 +178,7 @@ def sample(flow: Flow, value: Value) -> Any:
     if type(value) is Number:
         return class_of(value)(1)
     if type(value) is Array:
-        return np.ones(value.shape, value.dtype)
+        return np.ones(value.shape, value.dtype) if value.selector is not None else np.ones_like(value.index, value.dtype)
     if type(value) is Items or is_tuple(value):
         return [sample(flow, each) for each in elements(flow, value)]
     if not is_atom(value):
@@ -207,7 +207,7 @@ def as_array(flow: Flow, value: Value, dtype: Any = None) -> Array:
     scalar_type(example.dtype)
     flow.spend(example.size / 4)
     cells = np.fromiter((convert(cell, example.dtype) for cell in _nested_cells(flow, value)), object)
-    return new_array(cells.reshape(example.shape), example.dtype, flow.mask)
+    return new_array(cells.reshape(example.shape), example.dtype, flow.mask, example)
 
 
 def result_like(flow: Flow, cells: np.ndarray, example: Any) -> Value:
@@ -215,9 +215,9 @@ def result_like(flow: Flow, cells: np.ndarray, example: Any) -> Value:
     if isinstance(example, np.ndarray):
         cells = np.asarray(cells, object).reshape(example.shape)
         if is_constant(cells):
-            return new_array(cells, example.dtype, flow.mask)
+            return new_array(cells, example.dtype, flow.mask, example)
         converted = np.fromiter((convert(cell, example.dtype) for cell in cells.flat), object)
-        return new_array(converted.reshape(example.shape), example.dtype, flow.mask)
+        return new_array(converted.reshape(example.shape), example.dtype, flow.mask, example)
     return number(convert(np.asarray(cells, object).item(), type(example)), type(example))
 
 

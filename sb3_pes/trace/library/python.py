@@ -23,6 +23,7 @@ from sb3_pes.jit.graph import Untraceable
 from sb3_pes.trace.attributes import find_attribute, get_attribute, set_attribute
 from sb3_pes.trace.flow import Flow
 from sb3_pes.trace.heap import attributes_of, is_atom
+from sb3_pes.trace.library.containers import copy_mapping
 from sb3_pes.trace.library.protocols import Slice, elements, force, index_of, iterator, pending, truth
 from sb3_pes.trace.library.table import follows, primitive
 from sb3_pes.trace.paths import MISSING
@@ -33,6 +34,7 @@ from sb3_pes.trace.values import (
     Items,
     Mapping,
     Number,
+    Obstacle,
     Stream,
     Thunk,
     Unknown,
@@ -126,7 +128,9 @@ def _copy(deep: bool, flow: Flow, value: Value) -> Value:
     if type(value) is Items:
         return new_items(value.cls, map(part, elements(flow, value)), flow.mask, value.maxlen)
     if type(value) is Mapping:
-        return Mapping(value.cls, {key: part(flow.read(value, key)) for key in value.slots}, flow.mask)
+        made = copy_mapping(flow, value)
+        made.slots = {key: part(each) for key, each in made.slots.items()}
+        return made
     has_own_way = any(hasattr(class_of(value), name) for name in ("__setstate__", "__copy__", "__deepcopy__"))
     if (type(value) is Stream or has_own_way) and not is_atom(value) and type(value) is not Number:
         raise Untraceable(f"it copies a {class_of(value).__name__}")
@@ -176,8 +180,11 @@ def _text(flow: Flow, *parts: Value, **more: Value) -> Value:
 
 @primitive(print, warnings.warn, gym.logger.warn, gym.logger.error, always=True)
 def _message(flow: Flow, *args: Value, **options: Value) -> None:
+    _report(flow, flow.obstacle("it prints a message", "Remove it, or put it behind a flag."))
+
+
+def _report(flow: Flow, obstacle: Obstacle) -> None:
     """A message in a branch is taken to be rare: a row that reaches it is handed back."""
-    obstacle = flow.obstacle("it prints a message", "Remove it, or put it behind a flag.")
     if flow.is_unconditional:
         flow.obstacles[obstacle] = None
         return
@@ -188,7 +195,7 @@ def _message(flow: Flow, *args: Value, **options: Value) -> None:
 def _log(level: int, has_logger: bool, flow: Flow, *args: Value, **options: Value) -> None:
     logger = flow.resolve(args[0]).real if has_logger else logging.getLogger()
     if logger.isEnabledFor(level):
-        _message(flow)
+        _report(flow, flow.obstacle("it logs a message", "Lower the logger's level, or remove it.", may_act=True))
 
 
 for _name in ("debug", "info", "warning", "error"):
@@ -266,9 +273,21 @@ def _reduce(function: Callable[..., Any], iterable: Iterable[Any], *initial: Any
 
 @follows(sum, math.fsum)
 def _sum(iterable: Iterable[Any], start: Any = 0) -> Any:
+    """Python's own floats are added with Neumaier's compensation, as it does."""
+    lost = 0.0
     for each in iterable:
-        start = start + each
-    return start
+        total = start + each
+        if _is_python_float(total) and _is_python_float(each):
+            lost += (start - total) + each if abs(start) >= abs(each) else (each - total) + start
+        start = total
+    return start + lost if _is_python_float(start) and math.isfinite(lost) else start
+
+
+def _is_python_float(value: object) -> bool:
+    return type(value) is float
+
+
+primitive(_is_python_float, always=True)(lambda flow, value: class_of(flow.read_only(value)) is float)
 
 
 @follows(math.prod)
@@ -337,7 +356,13 @@ def _bisect_left(items: Sequence[Any], value: Any) -> int:
 def _round(value: float, ndigits: int | None = None) -> float:
     if ndigits is None:
         return int(np.rint(value))
-    return np.round(value, ndigits) if isinstance(value, np.generic) else np.round(value, ndigits).item()
+    if not _is_python_float(value) or ndigits < 0:
+        return np.round(value, ndigits) if isinstance(value, np.generic) else np.round(value, ndigits).item()
+    # Python rounds the exact product, so a tie that only the product's own rounding made is none.
+    scaled = value * 10**ndigits
+    error = math.fma(value, 10**ndigits, -scaled)
+    is_false_tie = abs(scaled - float(np.rint(scaled))) == 0.5 and error != 0
+    return float(np.rint(scaled + math.copysign(0.5, error) if is_false_tie else scaled)) / 10**ndigits
 
 
 @follows(math.floor)

@@ -65,6 +65,9 @@ _ONLY_COMPUTE |= {
 }
 
 
+WRITING = ("save", "to_csv", "to_pickle", "to_parquet", "to_json", "to_excel", "tofile", "dump", "write", "memmap")
+
+
 def is_pure(function: Any, on_immutables: bool) -> bool:
     """Whether the function may really be called, while tracing, on constant arguments."""
     owner, module = getattr(function, "__objclass__", None), getattr(function, "__module__", None)
@@ -81,5 +84,5 @@ def is_harmless(function: Any) -> bool:
     """Whether a function that is refused can still be run on a copy of the env without changing anything outside it."""
     name = getattr(function, "__name__", "")
     if package_of(function) in _ONLY_COMPUTE or getattr(function, "__objclass__", None) in (list, dict, set, frozenset):
-        return not name.startswith(("save", "to_csv", "to_pickle", "to_parquet", "tofile", "dump", "write", "memmap"))
+        return not name.startswith(WRITING)
     return function in (print, set, time.time, time.time_ns, time.perf_counter, time.monotonic, *_PURE_BUILTINS)
