@@ -6,11 +6,10 @@ import functools
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.type_aliases import MaybeCallback
 from threadpoolctl import ThreadpoolController
 
@@ -18,22 +17,23 @@ from sb3_pes import checks
 from sb3_pes.algorithms import logs, outcome
 from sb3_pes.algorithms.cadence import Cadence, leaves
 from sb3_pes.algorithms.model import DEFAULT_STEP
+from sb3_pes.algorithms.probing import Probes
 from sb3_pes.algorithms.saving import SavedModel
 from sb3_pes.envs.normalization import Normalization
 from sb3_pes.envs.record import describe_env
 from sb3_pes.errors import DivergenceError
 from sb3_pes.gradient.noise import EXPLORATIONS, Estimate
 from sb3_pes.gradient.settling import settle
-from sb3_pes.gradient.shape import Reach, Shape
+from sb3_pes.gradient.shape import Shape
 from sb3_pes.policy.statistics import standardizer
-from sb3_pes.policy.units import half_ranges, middles
 from sb3_pes.rollout.batch import Batch, Plan
 from sb3_pes.rollout.player import Player
-from sb3_pes.sigma import measuring
 from sb3_pes.sigma.callback import SigmaScheduleCallback
 from sb3_pes.sigma.rules import PhasedSigma
 from sb3_pes.sigma.schedule import Schedule
 
+# A shorter run, in iterations, can't spare the batches for a second measurement.
+_LONG_RUN = 200
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -58,8 +58,7 @@ class EpisodicPolicyGradient(SavedModel):
 
     def _iterate(self) -> Batch:
         player = self.player()
-        if self._reach is None and (reach := self.reach()) is not None:
-            self._measure_reach(player, reach)
+        self._measure_reach(player)
         noise = self.noise_shape(self.reach()).times(self.sigma)
         plan = self._draw_noise(player, noise)
         batch = player.play(plan)
@@ -83,39 +82,15 @@ class EpisodicPolicyGradient(SavedModel):
             self._count(player, plan, batch)
         return batch
 
-    def _measure_reach(self, player: Player, reach: Reach) -> None:
-        """Fit a default σ to the plant and to the controller."""
-        batches: dict[float, Batch] = {}
-
-        def player_of(scaled: Callable[[float], Reach]) -> measuring.Play:
-            def play(factor: float) -> np.ndarray:
-                try:
-                    batches[factor] = self._probe(player, self.noise_shape(scaled(factor)))
-                except DivergenceError:
-                    return np.full(self.settings.n_episodes, -1e100)
-                return batches[factor].returns
-
-            return play
-
-        policy, is_unbounded = self.policy, np.isinf(half_ranges(self.action_space))
-        quiet = self._probe(player, self.noise_shape(reach).times(0.0))
-        self._outcome = outcome.of_the_start(quiet)
-        if policy.acts(middles(self.action_space)) and policy.acts(np.zeros(policy.n_outputs)):
-            policy.update_statistics(quiet.observations)
-            reach = reach.times(measuring.for_a_working_controller(player_of(reach.times), quiet.returns, is_unbounded.all()))
-            self._outcome["is_warm"] = True
-        else:
-            # Without statistics, noise on θ moves only the constant term. What that stirs up gives the first ones.
-            resized = functools.partial(reach.resized, is_unbounded)
-            # A discrete action is the same at any size of the outputs.
-            is_box = isinstance(self.action_space, spaces.Box)
-            factor = measuring.for_an_idle_controller(player_of(resized), quiet.returns * is_box, is_unbounded.any())
-            policy.update_statistics(batches.get(factor, quiet).observations)
-            reach = resized(factor)
-            if self.settings.exploration == "parameter" and is_box:
-                resized = functools.partial(reach.resized, is_unbounded)
-                factor = measuring.so_that_it_helps(player_of(resized), quiet.returns)
-                reach = resized(factor)
+    def _measure_reach(self, player: Player) -> None:
+        """Fit a default σ before the first iteration, and again before a long schedule's last phases."""
+        is_first, is_final = self._reach is None, self.sigma_rule.enters_last_phases and self.iteration >= _LONG_RUN
+        if not (is_first or is_final) or (reach := self.reach()) is None:
+            return
+        probes = Probes(self, reach, functools.partial(self._probe, player))
+        if is_first:
+            self._outcome = outcome.of_the_start(probes.quiet) | {"is_warm": probes.is_warm}
+        reach = probes.first_reach() if is_first else probes.final_reach()
         self._reach = reach.actions.tolist(), reach.hidden
 
     def _estimate(self, player: Player, plan: Plan, batch: Batch, noise: Shape) -> Estimate:

@@ -116,7 +116,11 @@ class ActionExploration(Exploration):
             inputs, draws, advantages = (array.take(played, axis=0) for array in (inputs, draws, advantages))
         layers = plan.controller.network.layers if isinstance(plan.controller.network, DenseNetwork) else ()
         is_linear = [layer.activation for layer in layers] == ["identity"] and inputs.shape[1] <= _MAX_CLOSED_FORM_INPUTS
-        model = LinearModel(inputs, sigma, layers[0].has_bias, constant_share(plan.turn)) if is_linear else NetworkModel(inputs, sigma, network)
+        model = (
+            LinearModel(inputs, sigma, layers[0].has_bias, constant_share(plan.turn))
+            if is_linear
+            else NetworkModel(inputs, sigma, network)
+        )
         direction = gradient = model.gradient((draws.T * advantages).T)
         if self.settings.natural_gradient:
             natural = model.natural_gradient(gradient, self.settings.fisher_damping)

@@ -74,7 +74,9 @@ class SimulatedEpisodes:
         self._first_totals = np.tile([*_TOTALS.values(), *[0.0] * 3 * n_inputs], (n, 1))
         self._all_totals = self._first_totals.copy()
         self._totals = dict(zip(_TOTALS, self._all_totals.T, strict=False))
-        self._totals |= dict(zip(("obs_sum", "obs_squares", "obs_last"), np.hsplit(self._all_totals[:, len(_TOTALS) :], 3), strict=True))
+        self._totals |= dict(
+            zip(("obs_sum", "obs_squares", "obs_last"), np.hsplit(self._all_totals[:, len(_TOTALS) :], 3), strict=True)
+        )
         # Untouched pages cost nothing, so a generous `max_steps` is free.
         self._steps = Steps(*(np.zeros((max_steps * noisy, n, *size)) for size in ((n_inputs,), (n_outputs,), ())))
         self._lengths, self._noise_streams = np.zeros(n, int), np.zeros((n, STREAM_SIZE), np.int64)

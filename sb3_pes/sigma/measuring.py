@@ -33,20 +33,21 @@ def _raised(play: Play, quiet: np.ndarray, noisy: np.ndarray) -> tuple[float, np
     return (factor, noisy) if (noisy != quiet).any() else (1.0, noisy)
 
 
-def for_a_working_controller(play: Play, quiet: np.ndarray, may_rise: bool) -> float:
-    """A factor at which the noise costs a bearable share of the `quiet` returns. Cost grows about as its square."""
-    factor, bearable, has_been_too_large = 0.1, _BEARABLE_COST * _size(quiet), False
-    for _ in range(_MAX_TRIES):
+def for_a_working_controller(
+    play: Play, quiet: np.ndarray, factor: float, ceiling: float, share: float = _BEARABLE_COST
+) -> float:
+    """From a first `factor` to one at which the noise costs up to this `share` of the `quiet` returns, as about its square."""
+    bearable = share * _size(quiet)
+    for _ in range(_MAX_TRIES if bearable else 0):
         change = play(factor) - quiet
         cost = max(-float(np.mean(change)), _size(change) / 2)
         if cost > bearable:
-            factor, has_been_too_large = factor * max(0.8 * np.sqrt(bearable / cost), 0.25), True
-        # Going back up could cross the same cliff again.
-        elif has_been_too_large or cost > bearable / 4 or (factor >= 1 and (cost == 0 or not may_rise)):
+            factor *= max(0.8 * np.sqrt(bearable / cost), 0.25)
+            ceiling = factor  # going back up could cross the same cliff again
+        elif cost > bearable / 4 or factor >= (ceiling if cost > 0 else min(ceiling, 1.0)):
             break
         else:
-            larger = factor * (min(0.8 * np.sqrt(bearable / cost), 5) if cost > 0 else 5)
-            factor = larger if may_rise else min(larger, 1.0)
+            factor = min(ceiling, factor * (min(0.8 * np.sqrt(bearable / cost), 5) if cost > 0 else 5))
     return float(factor)
 
 

@@ -29,6 +29,7 @@ class SigmaRule(Sigma):
     schedule: Schedule | None = None
     position = 0.0
     learning_rate: float | None = None  # in place of the model's
+    enters_last_phases = False  # whether the next iteration is the first of a schedule's last three tenths
 
     def begin_iteration(self) -> None:
         """Settle the σ that the next episodes use."""
@@ -69,14 +70,15 @@ class PhasedSigma(SigmaRule):
 
     def end_iteration(self, steps: int, *_: object) -> None:
         if schedule := self.schedule:
-            self._steps, self._iterations = self._steps + steps, self._iterations + 1
+            self._steps, self._iterations, before = self._steps + steps, self._iterations + 1, self.position
             if schedule.iterations is None:
                 self.position = self._start + max(0.0, schedule.n_phases - self._start) * self._budget_used()
             else:
                 self.position = schedule.position_after(schedule.iterations_before(self._start) + self._iterations)
+            self.enters_last_phases = schedule.iterations is None and before < 0.7 * schedule.n_phases <= self.position
 
     def finish(self) -> None:
-        schedule, self.schedule, self.learning_rate = self.schedule, None, None
+        schedule, self.schedule, self.learning_rate, self.enters_last_phases = self.schedule, None, None, False
         if schedule is None or not schedule.has_set_phases or self._warned or self._budget_used() < 1:
             return
         if self.phase < schedule.n_phases - 1 or self.position < schedule.n_phases:
