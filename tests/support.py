@@ -46,6 +46,12 @@ def make(variant, env=None, policy="LinearPolicy", **kwargs):
     return algorithm(policy, reacher() if env is None else env, **{"seed": 0, "n_episodes": 4, **settings, **kwargs})
 
 
+def unprobed(variant, env=None, policy="LinearPolicy", **kwargs):
+    """With an explicit σ, for which no batches are played to measure it."""
+    name = "sigma_max" if variant.startswith("pes") else "sigma_init" if variant.startswith("slpg") else "sigma"
+    return make(variant, env, policy, **{name: getattr(make(variant, env, policy, **kwargs), name), **kwargs})
+
+
 def theta(model):
     return model.policy.parameters_to_vector()
 

@@ -88,14 +88,16 @@ class Cadence:
         self._endings: deque[tuple[int, Info]] = deque()  # the call in which an episode ends, and its info
         self._show([])
 
-    def replay(self, batch: Batch) -> bool:
-        """Call `on_step` for the batch's steps, and say whether training should go on."""
+    def replay(self, batches: list[Batch]) -> bool:
+        """Call `on_step` for an iteration's steps, and say whether training should go on."""
         if not self._callbacks:
             return True
-        self._root.update_locals({"batch": batch})
+        self._root.update_locals({"batch": batches[-1]})
         real_steps = self._model.true_timesteps = self._model.num_timesteps
-        if self._reports_episodes:
-            self._queue_endings(batch, real_steps)
+        steps = real_steps - sum(batch.observations.n for batch in batches)
+        for batch in batches if self._reports_episodes else ():
+            self._queue_endings(batch, steps)
+            steps += batch.observations.n
         last_call, going = (real_steps - self._origin) // self._n_envs, True
         try:
             while going and self._calls < last_call:
@@ -105,8 +107,8 @@ class Cadence:
         finally:
             self._model.num_timesteps, self._model.true_timesteps = real_steps, None
 
-    def _queue_endings(self, batch: Batch, steps_after: int) -> None:
-        last_steps = steps_after - batch.lengths.sum() + batch.lengths.cumsum()
+    def _queue_endings(self, batch: Batch, steps_before: int) -> None:
+        last_steps = steps_before + batch.lengths.cumsum()
         calls = np.ceil((last_steps - self._origin) / self._n_envs).astype(int).tolist()
         episodes = batch.episode_infos(self._model.start_time / 1e9)
         for call, info, episode in zip(calls, batch.final_infos, episodes, strict=True):

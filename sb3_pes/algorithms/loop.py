@@ -56,15 +56,16 @@ def _uninterrupted() -> Iterator[None]:
 class EpisodicPolicyGradient(SavedModel):
     """What PES, SLPG, GPOMDP and PGPE share. Each iteration plays `n_episodes` whole episodes, then updates θ once."""
 
-    def _iterate(self) -> Batch:
+    def _iterate(self) -> list[Batch]:
+        """The batches that were played. θ has learned from the last."""
         player = self.player()
-        self._measure_reach(player)
+        probed = self._measure_reach(player)
         noise = self.noise_shape(self.reach()).times(self.sigma)
         plan = self._draw_noise(player, noise)
         batch = player.play(plan)
         estimate = self._estimate(player, plan, batch, noise)
         self._update(player, plan, batch, estimate)
-        return batch
+        return [*probed, batch]
 
     def _draw_noise(self, player: Player, noise: Shape, is_probe: bool = False) -> Plan:
         # A function of the seed and the iteration alone, so there is no generator state to lose or to save.
@@ -82,16 +83,17 @@ class EpisodicPolicyGradient(SavedModel):
             self._count(player, plan, batch)
         return batch
 
-    def _measure_reach(self, player: Player) -> None:
+    def _measure_reach(self, player: Player) -> list[Batch]:
         """Fit a default σ before the first iteration, and again before a long schedule's last phases."""
         is_first, is_final = self._reach is None, self.sigma_rule.enters_last_phases and self.iteration >= _LONG_RUN
         if not (is_first or is_final) or (reach := self.reach()) is None:
-            return
+            return []
         probes = Probes(self, reach, functools.partial(self._probe, player))
         if is_first:
             self._outcome = outcome.of_the_start(probes.quiet) | {"is_warm": probes.is_warm}
         reach = probes.first_reach() if is_first else probes.final_reach()
         self._reach = reach.actions.tolist(), reach.hidden
+        return probes.played
 
     def _estimate(self, player: Player, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
         if self.iteration == 0 and batch.steps is not None and player.stack.bypassed.is_blank:
@@ -107,7 +109,10 @@ class EpisodicPolicyGradient(SavedModel):
         return estimate
 
     def _count(self, player: Player, plan: Plan, batch: Batch) -> None:
+        before = player.normalizer()
         player.record(plan, batch)
+        if before and self.rescales and (after := player.normalizer()):
+            self.policy.follow_normalizer(before, after)
         self._episode_num += len(batch.lengths)
         self.num_timesteps += batch.observations.n
         self._lifetime_steps += batch.observations.n
@@ -121,8 +126,8 @@ class EpisodicPolicyGradient(SavedModel):
         with _uninterrupted():
             # In this order, a step made for observations that have since grown is not magnified with them.
             self.policy.update_statistics(batch.observations)
-            self.policy.ascend(estimate.direction, rate)
             self._count(player, plan, batch)
+            self.policy.ascend(estimate.direction, rate)
             self.sigma_rule.end_iteration(self.num_timesteps - self._counted_steps, estimate.log_sigma, self._sigma_rate(rate))
             self._counted_steps = self.num_timesteps
             if settling:
@@ -192,9 +197,9 @@ class EpisodicPolicyGradient(SavedModel):
                 self._current_progress_remaining = 1 - self.progress()
                 self.sigma_rule.begin_iteration()
                 callback.on_rollout_start()
-                batch = self._iterate()
-                log.add(batch, self.progress())
-                going = cadence.replay(batch)
+                batches = self._iterate()
+                log.add(batches[-1], self.progress())
+                going = cadence.replay(batches)
                 callback.on_rollout_end()
         callback.on_training_end()
         if going and total_timesteps and (advice := outcome.diagnose(self._outcome, self)):

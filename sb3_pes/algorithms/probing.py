@@ -26,6 +26,7 @@ class Probes:
         self._is_unbounded = np.isinf(half_ranges(model.action_space))
         self._batches: dict[float, Batch] = {}
         self.quiet = play(model.noise_shape(reach).times(0.0))
+        self.played = [self.quiet]
         policy = model.policy
         self.is_warm = policy.acts(middles(model.action_space)) and policy.acts(np.zeros(policy.n_outputs))
 
@@ -34,6 +35,7 @@ class Probes:
             self._batches[factor] = self._play(self._model.noise_shape(scaled(factor)))
         except DivergenceError:
             return np.full(len(self.quiet.returns), _RETURN_OF_A_DIVERGENCE)
+        self.played.append(self._batches[factor])
         return self._batches[factor].returns
 
     def first_reach(self) -> Reach:

@@ -68,9 +68,9 @@ class DeploymentReport:
 
 def paired_plans(model: EpisodicPolicyGradient, controller: Controller, n_episodes: int, seed: list[int]) -> tuple[Plan, Plan]:
     """The same resets, played without noise and with the model's."""
-    theta, sigma = model.policy.parameters_to_vector(), np.broadcast_to(model.sigma, model.noise_size)
+    theta, noise = model.policy.parameters_to_vector(), model.noise_shape(model.reach()).times(model.sigma)
     explorer = EXPLORATIONS[model.settings.exploration](replace(model.settings, n_episodes=n_episodes, mirrored=False))
-    noisy = explorer.plan(controller, theta, sigma, np.random.default_rng([*seed, 1]), turn=0)
+    noisy = explorer.plan(controller, theta, noise, np.random.default_rng([*seed, 1]), turn=0)
     clean = Plan(controller, theta, n_episodes, n_episodes, model.settings.gamma, np.random.default_rng(seed), turn=0)
     return clean, replace(noisy, rng=np.random.default_rng(seed))
 

@@ -188,18 +188,27 @@ class DeterministicPolicy(BasePolicy):
         seen, before = self.statistics.seen(), self.statistics.normalizer()
         moments = blend(seen, observations)
         if not isinstance(self._evaluator, DenseNetwork):
-            return self.statistics.set(moments, before)
+            self.statistics.set(moments, before)
+            return
         after = standardizer(moments, None if self._can_centre() else before.mean)
-        theta = self.parameters_to_vector()
-        (weight, bias, _), *later_layers = self._evaluator.unpack(theta)
-        if seen.n == 0 and later_layers and not later_layers[-1][0].any():
-            self._restart_first_layer(weight, bias, moments.varies)
-        else:
+        self.statistics.set(moments, after)
+        self.follow_normalizer(before, after)
+        if seen.n == 0 and self._is_blank_network(theta := self.parameters_to_vector()):
+            self._restart_first_layer(*self._evaluator.unpack(theta)[0][:2], moments.varies)
+            self.load_from_vector(theta)
+
+    def _is_blank_network(self, theta: np.ndarray) -> bool:
+        layers = self._evaluator.unpack(theta) if isinstance(self._evaluator, DenseNetwork) else []
+        return len(layers) > 1 and not layers[-1][0].any()
+
+    def follow_normalizer(self, before: Normalizer, after: Normalizer) -> None:
+        """Rewrite the first layer, so that it makes of `after`'s inputs what it made of `before`'s."""
+        if isinstance(self._evaluator, DenseNetwork) and not self._is_blank_network(theta := self.parameters_to_vector()):
+            weight, bias, _ = self._evaluator.unpack(theta)[0]
             if bias is not None:
                 bias += weight @ ((after.mean - before.mean) * before.scale)
             weight *= before.scale / after.scale
-        self.statistics.set(moments, after)
-        return self.load_from_vector(theta)
+            self.load_from_vector(theta)
 
     @staticmethod
     def _restart_first_layer(weight: np.ndarray, bias: np.ndarray | None, varies: np.ndarray) -> None:

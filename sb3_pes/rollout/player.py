@@ -62,10 +62,14 @@ class Player:
     def follow_edits(self) -> None:
         self.backend.refresh()
 
+    def normalizer(self) -> Normalizer | None:
+        """What a `VecNormalize` that rollouts bypass would do."""
+        statistics = self.stack.bypassed.statistics
+        return Normalizer(*coefficients(statistics, self.venv.observation_space.shape)) if statistics else None
+
     def adapt(self, controller: Controller) -> Controller:
-        """The controller, taking over the work of a `VecNormalize` that rollouts bypass."""
-        statistics, shape = self.stack.bypassed.statistics, self.venv.observation_space.shape
-        return copy.replace(controller, normalizer=Normalizer(*coefficients(statistics, shape))) if statistics else controller
+        """The controller, taking over that work."""
+        return copy.replace(controller, normalizer=outer) if (outer := self.normalizer()) else controller
 
     def _play(self, plan: Plan) -> Batch:
         limits, envs = self._settings, self.stack.envs
