@@ -121,6 +121,20 @@ class SoftsignPolicy(DeterministicPolicy):
         return nn.Sequential(nn.Linear(n_inputs, 4), nn.Softsign(), nn.Linear(4, n_outputs))
 
 
+class Residual(nn.Module):
+    def __init__(self, n_inputs, n_outputs):
+        super().__init__()
+        self.direct, self.inner, self.outer = nn.Linear(n_inputs, n_outputs), nn.Linear(n_inputs, 4), nn.Linear(4, n_outputs)
+
+    def forward(self, inputs):
+        return self.direct(inputs) + 0.1 * self.outer(self.inner(inputs).relu())
+
+
+class ResidualPolicy(DeterministicPolicy):
+    def make_network(self, n_inputs, n_outputs):
+        return Residual(n_inputs, n_outputs)
+
+
 def plain_returns(model, env, seeds):
     """Noise-free returns from nothing but `predict` and Gymnasium."""
     returns = []

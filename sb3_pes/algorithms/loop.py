@@ -17,7 +17,7 @@ from sb3_pes import checks
 from sb3_pes.algorithms import logs, outcome
 from sb3_pes.algorithms.cadence import Cadence, leaves
 from sb3_pes.algorithms.model import DEFAULT_STEP
-from sb3_pes.algorithms.probing import Probes
+from sb3_pes.algorithms.probing import Probes, is_due
 from sb3_pes.algorithms.saving import SavedModel
 from sb3_pes.envs.normalization import Normalization
 from sb3_pes.envs.record import describe_env
@@ -32,8 +32,6 @@ from sb3_pes.sigma.callback import SigmaScheduleCallback
 from sb3_pes.sigma.rules import PhasedSigma
 from sb3_pes.sigma.schedule import Schedule
 
-# A shorter run, in iterations, can't spare the batches for a second measurement.
-_LONG_RUN = 200
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -84,15 +82,19 @@ class EpisodicPolicyGradient(SavedModel):
         return batch
 
     def _measure_reach(self, player: Player) -> list[Batch]:
-        """Fit a default σ before the first iteration, and again before a long schedule's last phases."""
-        is_first, is_final = self._reach is None, self.sigma_rule.enters_last_phases and self.iteration >= _LONG_RUN
-        if not (is_first or is_final) or (reach := self.reach()) is None:
+        """Fit a default σ before the first iteration, and check now and then that the controller can bear it."""
+        if not (self._reach is None or is_due(self)) or (reach := self.reach()) is None:
             return []
         probes = Probes(self, reach, functools.partial(self._probe, player))
-        if is_first:
+        if self._reach is None:
             self._outcome = outcome.of_the_start(probes.quiet) | {"is_warm": probes.is_warm}
-        reach = probes.first_reach() if is_first else probes.final_reach()
-        self._reach = reach.actions.tolist(), reach.hidden
+            reach = probes.first_reach()
+            self._reach = reach.actions.tolist(), reach.hidden
+        else:
+            factor = probes.bearable_factor(ceiling=1 / self._restraint)
+            self._restraint *= factor
+            if self._settling:  # less noise is no reason for shorter steps
+                self._settling["share"] = min(1.0, self._settling["share"] / factor)
         return probes.played
 
     def _estimate(self, player: Player, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
@@ -102,6 +104,8 @@ class EpisodicPolicyGradient(SavedModel):
         if batch.steps is not None and self.policy.statistics is not None and self.policy.statistics.seen().n == 0:
             self.policy.update_statistics(batch.observations)
             batch.steps.inputs[batch.alive] = self.policy.statistics.normalizer()(batch.steps.inputs[batch.alive])
+        if batch.steps is not None and not (informative := self.policy.informative_features()).all():
+            batch.steps.inputs[..., ~informative] = 0  # a scale-free step would follow their rounding errors
         with np.errstate(all="ignore"):
             estimate = EXPLORATIONS[self.settings.exploration](self.settings).estimate(self.policy.network, plan, batch, noise)
         if not np.isfinite(np.concatenate(estimate)).all():

@@ -8,20 +8,21 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_pes import checks
 from sb3_pes.algorithms.settings import Settings
+from sb3_pes.envs.making import as_env
 from sb3_pes.envs.normalization import Normalization, VecStatistics, coefficients
 from sb3_pes.envs.record import EnvRecord, describe_env
 from sb3_pes.envs.spaces import check_spaces
 from sb3_pes.gradient.settling import Settling
-from sb3_pes.gradient.shape import Reach, Shape, parameter_shape
+from sb3_pes.gradient.shape import Reach, Shape, action_shape, parameter_shape
 from sb3_pes.policy.controller import Controller, Normalizer
 from sb3_pes.policy.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
-from sb3_pes.policy.units import half_ranges, typical_size
+from sb3_pes.policy.units import half_ranges, middles, typical_size
 from sb3_pes.rollout.player import Player
 from sb3_pes.sigma.rules import SigmaRule
 
@@ -85,12 +86,13 @@ class Model(BaseAlgorithm):
         self._vec_statistics: VecStatistics | None = None
         self.sigma_is_default = False
         self._reach: tuple[list[float], float] | None = None  # of a default σ, once measured
+        self._restraint = 1.0  # the share of that reach which the controller has lately been able to bear
         self._settling: Settling | None = None  # of a default learning rate
         self._lifetime_steps = 0
         self._outcome: dict[str, float] = {}
         self._player: Player | None = None
         if env is not None:
-            env = maybe_make_env(env, verbose)
+            env = as_env(env, verbose)
             check_spaces(env.observation_space, env.action_space)
             env = self._wrap_env(env, verbose)
             self.observation_space, self.action_space = env.observation_space, env.action_space
@@ -149,8 +151,8 @@ class Model(BaseAlgorithm):
         } | ({"with_bias": True} if issubclass(given, LinearPolicy) and self.rescales else {})
         arguments = {**self._policy_defaults, **self.policy_kwargs, "exploration": self.settings.exploration}
         self.policy = self.policy_class(self.observation_space, self.action_space, **arguments).to(self.device)
-        if self.rescales:
-            self.policy.start_in_the_middle()
+        if self.rescales and not self.policy.acts(np.zeros(self.policy.n_outputs)):
+            self.policy.shift_outputs(middles(self.action_space))
         self.policy.outer_normalizer = self._outer_normalizer
         self.policy.seed_noise(self._noise_seed)
         self._check_env()
@@ -197,7 +199,7 @@ class Model(BaseAlgorithm):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As in SB3, but the number of envs may change."""
-        venv = self._wrap_env(env, self.verbose)
+        venv = self._wrap_env(as_env(env), self.verbose)
         self._vec_statistics = self.vec_normalize_statistics() if self.iteration else None
         n_envs, self.n_envs = getattr(self, "n_envs", 0), venv.num_envs
         try:
@@ -221,13 +223,13 @@ class Model(BaseAlgorithm):
         if not (self.sigma_is_default and self.rescales):
             return None
         if self._reach is not None:
-            return Reach(np.array(self._reach[0]), self._reach[1])
+            return Reach(np.array(self._reach[0]), self._reach[1]).times(self._restraint)
         halves, size = half_ranges(self.action_space), typical_size(self.action_space)
         return Reach(np.where((halves > 0) & (halves < np.inf), halves, size) / size, 1 / size)
 
     def noise_shape(self, reach: Reach | None) -> Shape:
         if self.settings.exploration == "action":
-            return Shape(np.ones(self.policy.n_outputs) if reach is None else reach.actions)
+            return action_shape(self.policy, reach, self.iteration)
         return parameter_shape(self.policy, reach, self.iteration)
 
     def _spread(self, noise: np.ndarray) -> np.ndarray:

@@ -29,12 +29,9 @@ def note(outcome: Outcome, batch: Batch) -> None:
 
 def _stuck_actions(model: Model) -> list[int]:
     """Those that stay at one bound for nearly all observations like the recent ones."""
-    policy = model.policy
     if not isinstance(space := model.action_space, spaces.Box):
         return []
-    outputs = (
-        policy.controller().law(policy.parameters_to_vector()).outputs(policy.typical_inputs(np.random.default_rng(0), 100))
-    )
+    outputs = model.policy.typical_outputs()
     shares = np.maximum((outputs <= space.low.ravel()).mean(axis=0), (outputs >= space.high.ravel()).mean(axis=0))
     return np.flatnonzero(shares > 0.95).tolist()
 

@@ -14,8 +14,22 @@ from sb3_pes.rollout.batch import Batch
 from sb3_pes.sigma import measuring
 
 _RETURN_OF_A_DIVERGENCE = -1e100
-# The share of the return that noise may cost in the last phases.
-_FINAL_COST = 0.1
+# A shorter run, in iterations, can't spare the batches to measure again for its last phases.
+_LONG_RUN = 200
+# Shares of the return that noise may cost: in the last phases, and in the end for a regulator.
+_FINAL_COST, _LEAST_COST = 0.1, 0.003
+_STRONGEST_CUT = 0.2
+
+
+def _is_final(model: Model) -> bool:
+    return model.sigma_rule.enters_last_phases and model.iteration >= _LONG_RUN
+
+
+def is_due(model: Model) -> bool:
+    """Whether to measure again: before the last phases, and at iterations 16, 32, 64 … of what may be a regulator."""
+    if model.iteration >= 16 and model.iteration.bit_count() == 1:
+        return bool(model._outcome.get("is_warm")) or model._outcome.get("first_return", 0) < 0
+    return _is_final(model)
 
 
 class Probes:
@@ -38,11 +52,20 @@ class Probes:
         self.played.append(self._batches[factor])
         return self._batches[factor].returns
 
+    def _free_saturated_outputs(self) -> None:
+        """A network whose outputs all lie beyond the bounds is moved up to them: it acts the same, and noise can show."""
+        if (bounds := self._model.policy.controller().bounds) is not None:
+            outputs = self._model.policy.typical_outputs()
+            shift = np.maximum(bounds[0] - outputs.max(axis=0), 0) + np.minimum(bounds[1] - outputs.min(axis=0), 0)
+            if shift.all():
+                self._model.policy.shift_outputs(shift)
+
     def first_reach(self) -> Reach:
         """It also gives the policy its first statistics."""
         model, reach, quiet = self._model, self._reach, self.quiet.returns
         if self.is_warm:
             model.policy.update_statistics(self.quiet.observations)
+            self._free_saturated_outputs()
             ceiling = np.inf if self._is_unbounded.all() else 1.0
             return reach.times(
                 measuring.for_a_working_controller(functools.partial(self._returns, reach.times), quiet, 0.1, ceiling)
@@ -61,7 +84,17 @@ class Probes:
             return resized(measuring.so_that_it_helps(functools.partial(self._returns, resized), quiet))
         return resized(1.0)
 
-    def final_reach(self) -> Reach:
-        """No more than the controller that has been learned can bear, so that its last steps are fine ones."""
+    def bearable_factor(self, ceiling: float) -> float:
+        """A factor on the present noise.
+
+        A regulator that works may bear less and less. It would otherwise grow its gains to drown out the noise.
+        """
+        model, quiet = self._model, self.quiet.returns
+        if model._outcome.get("is_warm") or 0 > quiet.mean() > model._outcome["first_return"] / 5:
+            cost = float(np.clip((32 / model.iteration) ** 1.5, _LEAST_COST, _FINAL_COST if _is_final(model) else 1))
+        elif _is_final(model):
+            cost, ceiling = _FINAL_COST, 1.0
+        else:
+            return 1.0
         play = functools.partial(self._returns, self._reach.times)
-        return self._reach.times(measuring.for_a_working_controller(play, self.quiet.returns, 1.0, 1.0, _FINAL_COST))
+        return measuring.for_a_working_controller(play, quiet, 1.0, ceiling, cost, _STRONGEST_CUT)

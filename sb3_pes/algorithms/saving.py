@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_pes import checks
 from sb3_pes.algorithms.model import Env, Model
 from sb3_pes.algorithms.pickles import read_objects, sample_schedule, sampled_schedule
+from sb3_pes.envs.making import as_env
 from sb3_pes.files import replacing
 
 FORMAT_VERSION = 2
@@ -86,7 +87,7 @@ class SavedModel(Model):
         checks.known(cls.__name__, kwargs, cls.setting_names())
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
-        env = None if env is None else maybe_make_env(env, verbose=0)
+        env = None if env is None else as_env(env)
         device = "cpu" if device == "auto" else device
         objects, lost = read_objects(path, (custom_objects or {}) | kwargs)
         if lost_schedule := lost.pop("learning_rate", None):

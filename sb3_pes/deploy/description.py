@@ -13,7 +13,7 @@ from sb3_pes.policy.policies import DeterministicPolicy
 
 FORMULA = (
     "x = clip((observation - mean) * scale, -limit, limit); for each layer: x = activation(weight @ x + bias); "
-    "action = clip(x, low, high) for a box, or start + argmax(x) for a discrete action. "
+    "action = clip(x, low, high) for a box, or start + argmax(x) for a discrete action, or start - 1 if x has a NaN. "
     "A bound of the largest float32 means no bound."
 )
 # Finite, because neither JSON nor every C library has an infinity.

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
 
 from sb3_pes import checks
 from sb3_pes.algorithms.loop import EpisodicPolicyGradient, check_model
+from sb3_pes.envs.making import as_env
 from sb3_pes.gradient.noise import EXPLORATIONS
 from sb3_pes.policy.controller import Controller
 from sb3_pes.rollout.batch import Plan
@@ -85,7 +85,7 @@ def evaluate_deployment(
     """
     check_model(model)
     n_episodes, seed = checks.count("n_episodes", n_episodes, minimum=2), checks.count("seed", seed, minimum=0)
-    venv = model._wrap_env(maybe_make_env(env, verbose=0))
+    venv = model._wrap_env(as_env(env))
     check_for_correct_spaces(venv, model.observation_space, model.action_space)
     player = Player(venv, replace(model.settings, n_episodes=n_episodes, backend="env", ray_workers=0))
     # An outermost VecNormalize is bypassed in favour of the model's own statistics; a deeper one can't be.

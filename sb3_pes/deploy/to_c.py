@@ -76,8 +76,10 @@ _DISCRETE = {
     "signature": "int {name}_act(const {real} *observation)",
     "ending": """\
 int best = 0;
-for (int i = 1; i < {NAME}_ACTION_SIZE; i++)
+for (int i = 0; i < {NAME}_ACTION_SIZE; i++) {{
+    if (isnan({x}[i])) return {start} - 1;
     if ({x}[i] > {x}[best]) best = i;
+}}
 return best + {start};""",
     "check": "failures += {name}_act(observation) != {name}_test_actions[test];",
 }

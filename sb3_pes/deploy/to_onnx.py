@@ -32,8 +32,19 @@ def to_onnx(description: dict[str, Any], precision: str) -> bytes:
         if layer["activation"] != "identity":
             apply(layer["activation"].capitalize())
     if action["type"] == "discrete":
+        outputs = last
+        # Runtimes differ on whether Max and Relu keep a NaN, so the observation itself is asked too.
+        apply("Concat", axis=1)
+        nodes[-1].input.append("observation")
+        apply("IsNaN")
+        apply("Cast", to=element)
+        apply("ReduceMax", axes=[1], keepdims=0)
+        apply("Cast", to=TensorProto.BOOL)
+        is_nan, last = last, outputs
         apply("ArgMax", axis=1, keepdims=0)
         apply("Add", np.array(action["start"], np.int64))
+        apply("Where", np.array(action["start"] - 1, np.int64))
+        nodes[-1].input[:] = [is_nan, *reversed(nodes[-1].input)]
         output = helper.make_tensor_value_info("action", TensorProto.INT64, ["batch"])
     else:
         apply("Max", np.array(action["low"], dtype))

@@ -9,7 +9,7 @@ from torch import nn
 from sb3_pes import checks
 from sb3_pes.gradient import estimators
 from sb3_pes.gradient.fisher import LinearModel, NetworkModel
-from sb3_pes.gradient.shape import Shape, constant_share
+from sb3_pes.gradient.shape import Shape
 from sb3_pes.policy.controller import Controller, DenseNetwork
 from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, mirror
 
@@ -117,7 +117,7 @@ class ActionExploration(Exploration):
         layers = plan.controller.network.layers if isinstance(plan.controller.network, DenseNetwork) else ()
         is_linear = [layer.activation for layer in layers] == ["identity"] and inputs.shape[1] <= _MAX_CLOSED_FORM_INPUTS
         model = (
-            LinearModel(inputs, sigma, layers[0].has_bias, constant_share(plan.turn))
+            LinearModel(inputs, sigma, layers[0].has_bias, noise.constant_share)
             if is_linear
             else NetworkModel(inputs, sigma, network)
         )

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import torch as th
 
-from sb3_pes.policy.controller import DenseNetwork
 from sb3_pes.policy.policies import DeterministicPolicy
+from sb3_pes.policy.units import typical_size
 
 # For a network of unknown structure: the most directions in one iteration, and the weakest as a share of the strongest.
 _MAX_DIRECTIONS = 128
-_WEAKEST_DIRECTION = 1e-4
+_WEAKEST_DIRECTIONS = (1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3)
+_TRIAL_SIGMA = 0.3
 
 
 class Shape(NamedTuple):
@@ -18,9 +19,10 @@ class Shape(NamedTuple):
 
     scales: np.ndarray
     basis: np.ndarray | None = None
+    constant_share: float = 1.0  # for action noise, how freely a constant term follows it
 
     def times(self, sigma: float | np.ndarray) -> Shape:
-        return Shape(self.scales * sigma, self.basis)
+        return self._replace(scales=self.scales * sigma)
 
     def spread(self, draws: np.ndarray) -> np.ndarray:
         """Draws as changes to θ or to the action."""
@@ -52,17 +54,21 @@ def constant_share(iteration: int) -> float:
     return min(1.0, 0.25 + (iteration / 80) ** 2)
 
 
-def _dense_scales(network: DenseNetwork, informative: np.ndarray, reach: Reach | None, constant_share: float) -> np.ndarray:
+def _layer_scales(policy: DeterministicPolicy, reach: Reach | None, constant_share: float) -> np.ndarray | None:
     """Each layer's noise moves its outputs as far as a linear policy's would. A feature that never varies gets none."""
-    scales = np.ones(sum((layer.n_inputs + layer.has_bias) * layer.n_outputs for layer in network.layers))
-    layers, n_features = network.unpack(scales), max(1, informative.sum())
+    if not (layers := policy.layers(scales := np.ones(policy.n_parameters))):
+        return None
+    informative = policy.informative_features()
     layers[0][0][:] *= informative
-    for index, (weight, bias, _) in enumerate(layers if reach else ()):
-        assert reach is not None
-        rows = reach.actions if index == len(layers) - 1 else np.full(len(weight), reach.hidden / np.sqrt(n_features))
+    if reach is None:
+        return scales
+    n_features = max(1, informative.sum())
+    for index, (weight, bias) in enumerate(layers):
+        is_last = index == len(layers) - 1
+        rows = reach.actions if is_last else np.full(len(weight), reach.hidden / np.sqrt(n_features))
         weight *= rows[:, None] * (1.0 if index == 0 else np.sqrt(n_features / weight.shape[1]))
         if bias is not None:
-            bias *= rows * (constant_share if index == len(layers) - 1 and informative.any() else 1.0)
+            bias *= rows * (constant_share if is_last and informative.any() else 1.0)
     return scales
 
 
@@ -79,15 +85,29 @@ def _whitened(policy: DeterministicPolicy, reach: Reach, rng: np.random.Generato
     sizes = np.linalg.norm(jacobian, axis=0)
     inverse_sizes = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
     _, strengths, directions = np.linalg.svd(jacobian * inverse_sizes, full_matrices=False)
-    rank = int((strengths > _WEAKEST_DIRECTION * strengths[0]).sum())
-    spread = np.sqrt(min(1.0, (policy.n_inputs + 1) * policy.n_outputs / max(rank, 1)))
-    return Shape(spread * (np.arange(policy.n_parameters) < rank), directions[:rank] / strengths[:rank, None] * inverse_sizes)
+    theta, outputs = policy.parameters_to_vector(), policy.controller().network.bind
+    # A weak direction takes a long way in θ, over which the network may no longer be linear.
+    for weakest in _WEAKEST_DIRECTIONS:
+        rank = int((strengths > weakest * strengths[0]).sum())
+        spread = np.sqrt(min(1.0, (policy.n_inputs + 1) * policy.n_outputs / max(rank, 1)))
+        basis = directions[:rank] / strengths[:rank, None] * inverse_sizes
+        changes = _TRIAL_SIGMA * typical_size(policy.action_space) * spread * rng.standard_normal((len(observations), rank)) @ basis
+        predicted = np.einsum("nap,np->na", jacobian.reshape(len(changes), policy.n_outputs, -1), changes)
+        moved = (outputs(theta + changes)(observations) - outputs(theta)(observations)) / reach.actions / np.sqrt(len(inputs))
+        if np.linalg.norm(moved - predicted) <= np.linalg.norm(predicted) / 2:
+            break
+    return Shape(spread * (np.arange(policy.n_parameters) < rank), basis)
 
 
 def parameter_shape(policy: DeterministicPolicy, reach: Reach | None, iteration: int) -> Shape:
     """Without a `reach`, σ is the same for every parameter that has an effect."""
-    if isinstance(network := policy.controller().network, DenseNetwork):
-        return Shape(_dense_scales(network, policy.informative_features(), reach, constant_share(iteration)))
+    if (scales := _layer_scales(policy, reach, constant_share(iteration))) is not None:
+        return Shape(scales)
     if reach is None or policy.statistics is None:
         return Shape(np.ones(policy.n_parameters))
     return _whitened(policy, reach, np.random.default_rng(iteration))
+
+
+def action_shape(policy: DeterministicPolicy, reach: Reach | None, iteration: int) -> Shape:
+    """Without a `reach`, σ is in each action's own units."""
+    return Shape(np.ones(policy.n_outputs)) if reach is None else Shape(reach.actions, None, constant_share(iteration))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from types import ModuleType
 from typing import Any
 
@@ -21,7 +21,8 @@ from sb3_pes.envs.spaces import flatten, n_outputs
 from sb3_pes.errors import DivergenceError
 from sb3_pes.policy.controller import Controller, DenseNetwork, Law, Normalizer, TorchNetwork, encode
 from sb3_pes.policy.statistics import Moments, ObservationStatistics, blend, standardizer
-from sb3_pes.policy.units import middles
+
+type Affine = tuple[np.ndarray, np.ndarray | None]  # a weight and a bias
 
 
 class Sigma:
@@ -84,7 +85,10 @@ class DeterministicPolicy(BasePolicy):
         self.statistics = ObservationStatistics(self.n_inputs) if normalize_obs else None
         self.trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         self._evaluator = DenseNetwork.describe(self.network) or TorchNetwork(self.network)
-        self.n_parameters = sum(parameter.numel() for parameter in self.trainable)
+        self._modules_in_order = list(self.network) if type(self.network) is nn.Sequential else [self.network]
+        starts = [0, *accumulate(parameter.numel() for parameter in self.trainable)]
+        self._places = {each: slice(*ends) for each, ends in zip(self.trainable, pairwise(starts), strict=True)}  # in θ
+        self.n_parameters = starts[-1]
         self._bounds: tuple[np.ndarray, np.ndarray] | None = None
         if self.clip_actions and isinstance(action_space, spaces.Box):
             self._bounds = action_space.low.ravel().astype(np.float64), action_space.high.ravel().astype(np.float64)
@@ -117,11 +121,7 @@ class DeterministicPolicy(BasePolicy):
 
     def split(self, vector: np.ndarray) -> list[th.Tensor]:
         """A vector like θ, as one tensor per parameter."""
-        tensors, start = [], 0
-        for parameter in self.trainable:
-            piece = vector[start : (start := start + parameter.numel())]
-            tensors.append(th.from_numpy(piece.reshape(parameter.shape)).to(parameter.device))
-        return tensors
+        return [th.from_numpy(vector[place].reshape(each.shape)).to(each.device) for each, place in self._places.items()]
 
     def load_from_vector(self, vector: np.ndarray) -> None:
         vector = np.array(vector, dtype=np.float64).ravel()
@@ -150,28 +150,49 @@ class DeterministicPolicy(BasePolicy):
         normalizer = None if self.statistics is None else self.statistics.normalizer()
         return Controller(self.observation_space, self.action_space, normalizer, self._evaluator, self._bounds)
 
-    def start_in_the_middle(self) -> None:
-        """Move a network that gives zeros to the middle of the action range, if it has a constant term."""
-        if isinstance(self._evaluator, DenseNetwork) and not self.acts(np.zeros(self.n_outputs)):
-            theta = self.parameters_to_vector()
-            if (bias := self._evaluator.unpack(theta)[-1][1]) is not None:
-                bias += middles(self.action_space)
-                self.load_from_vector(theta)
+    def _views(self, theta: np.ndarray, layer: nn.Module) -> Affine | None:
+        if type(layer) is not nn.Linear or not layer.weight.requires_grad or not getattr(layer.bias, "requires_grad", True):
+            return None
+        weight = theta[self._places[layer.weight]].reshape(layer.weight.shape)
+        return weight, None if layer.bias is None else theta[self._places[layer.bias]]
+
+    def _affine(self, theta: np.ndarray, end: int) -> Affine | None:
+        """The network's first (0) or last (−1) module, if that is affine."""
+        return self._views(theta, self._modules_in_order[end])
+
+    def layers(self, theta: np.ndarray) -> list[Affine]:
+        """If the network begins with an affine layer, and all of θ is in such layers: their views of `theta`."""
+        layers = [layer for module in self._modules_in_order if (layer := self._views(theta, module))]
+        size = sum(np.size(weight) + (0 if bias is None else len(bias)) for weight, bias in layers)
+        is_whole = size == len(theta) and self._affine(theta, 0) is not None and len(layers[-1][0]) == self.n_outputs
+        return layers if is_whole else []
+
+    def shift_outputs(self, shift: np.ndarray) -> None:
+        """Add to the network's last constant term, if it has one."""
+        if (last := self._affine(theta := self.parameters_to_vector(), -1)) and last[1] is not None:
+            last[1][:] += shift
+            self.load_from_vector(theta)
 
     def acts(self, idle: np.ndarray) -> bool:
         """Whether μ_θ is anything but the constant `idle`."""
         probes = np.random.default_rng(0).standard_normal((4, self.n_inputs))
         return bool((self._evaluator.bind(self.parameters_to_vector())(probes) != idle).any())
 
+    @cached_property
     def _can_centre(self) -> bool:
-        return isinstance(self._evaluator, DenseNetwork) and self._evaluator.layers[0].has_bias
+        first = self._affine(self.parameters_to_vector(), 0)
+        return first is not None and first[1] is not None
 
     def informative_features(self) -> np.ndarray:
         """Whether each input has been seen to say something that a constant term doesn't."""
         if self.statistics is None:
             return np.ones(self.n_inputs, bool)
         seen = self.statistics.seen()
-        return seen.varies if self._can_centre() else seen.varies | (seen.mean != 0)
+        return seen.varies if self._can_centre else seen.varies | (seen.mean != 0)
+
+    def typical_outputs(self) -> np.ndarray:
+        """Before clipping, for a hundred observations like the recent ones."""
+        return self._evaluator.bind(self.parameters_to_vector())(self.typical_inputs(np.random.default_rng(0), 100))
 
     def typical_inputs(self, rng: np.random.Generator, n: int) -> np.ndarray:
         """What the network gets for observations like the recent ones."""
@@ -185,26 +206,26 @@ class DeterministicPolicy(BasePolicy):
         """Take in a batch's observations. The first layer is rewritten to match, so the controller stays what it is."""
         if self.statistics is None:
             return
-        seen, before = self.statistics.seen(), self.statistics.normalizer()
-        moments = blend(seen, observations)
-        if not isinstance(self._evaluator, DenseNetwork):
+        seen, before, theta = self.statistics.seen(), self.statistics.normalizer(), self.parameters_to_vector()
+        moments, first = blend(seen, observations), self._affine(theta, 0)
+        if first is None:
             self.statistics.set(moments, before)
             return
-        after = standardizer(moments, None if self._can_centre() else before.mean)
-        self.statistics.set(moments, after)
-        self.follow_normalizer(before, after)
-        if seen.n == 0 and self._is_blank_network(theta := self.parameters_to_vector()):
-            self._restart_first_layer(*self._evaluator.unpack(theta)[0][:2], moments.varies)
+        self.statistics.set(moments, after := standardizer(moments, None if self._can_centre else before.mean))
+        if seen.n == 0 and self._is_blank_network(theta):
+            self._restart_first_layer(*first, moments.varies)
             self.load_from_vector(theta)
+        else:
+            self.follow_normalizer(before, after)
 
     def _is_blank_network(self, theta: np.ndarray) -> bool:
-        layers = self._evaluator.unpack(theta) if isinstance(self._evaluator, DenseNetwork) else []
-        return len(layers) > 1 and not layers[-1][0].any()
+        last = self._affine(theta, -1) if len(self.trainable) > 1 + self._can_centre else None
+        return last is not None and not last[0].any()
 
     def follow_normalizer(self, before: Normalizer, after: Normalizer) -> None:
         """Rewrite the first layer, so that it makes of `after`'s inputs what it made of `before`'s."""
-        if isinstance(self._evaluator, DenseNetwork) and not self._is_blank_network(theta := self.parameters_to_vector()):
-            weight, bias, _ = self._evaluator.unpack(theta)[0]
+        if (first := self._affine(theta := self.parameters_to_vector(), 0)) and not self._is_blank_network(theta):
+            weight, bias = first
             if bias is not None:
                 bias += weight @ ((after.mean - before.mean) * before.scale)
             weight *= before.scale / after.scale
@@ -287,14 +308,15 @@ class DeterministicPolicy(BasePolicy):
 
         controller, theta = self.controller(), self.parameters_to_vector()
         features, noise = flatten(space, observation), None
-        if not isinstance(self.action_space, spaces.Box) and np.isnan(features).any():
-            raise ValueError("The observation holds a NaN, for which no discrete action is right")
         if not deterministic and self.exploration == "parameter":
             theta = theta + self.sigma_source.spread(self._noise_on_theta((len(features), len(theta)), episode_start))
         elif not deterministic:
             noise = self.sigma_source.spread(self._rng.standard_normal((len(features), self.n_outputs)))
         law = controller.law(theta)
-        actions = encode(self.action_space, law.outputs(law.inputs(features), noise))
+        outputs = law.outputs(law.inputs(features), noise)
+        if not isinstance(self.action_space, spaces.Box) and (np.isnan(features).any() or np.isnan(outputs).any()):
+            raise ValueError("The observation holds a NaN or an infinity, for which no discrete action is right")
+        actions = encode(self.action_space, outputs)
         return (actions if is_batch else actions.squeeze(axis=0)), state
 
     def forward(self, obs: Any, deterministic: bool = True) -> th.Tensor:

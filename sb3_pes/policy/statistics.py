@@ -54,14 +54,16 @@ def before_the_runaway(moments: Moments, centre: np.ndarray | float, last_square
 
 
 def standardizer(moments: Moments, centre: np.ndarray | None = None) -> Normalizer:
-    """Unit root mean square, about a centre that by default stays at zero until the mean is a standard deviation away.
+    """Unit root mean square, about a centre that by default moves from zero to the mean as that gets from 1 to 3 standard
+    deviations away.
 
     Zero is where a regulator settles: centring on the mean would move its set point along with its drift.
     """
+    var = moments.var * moments.varies
     if centre is None:
-        spread = np.sqrt(moments.var)
-        centre = moments.mean - np.minimum(np.maximum(moments.mean, -spread), spread)
-    size = np.sqrt(moments.var + np.square(moments.mean - centre))
+        distance = np.divide(np.abs(moments.mean), np.sqrt(var), out=np.full(len(var), np.inf), where=var > 0)
+        centre = moments.mean * np.clip((distance - 1) / 2, 0, 1)
+    size = np.sqrt(var + np.square(moments.mean - centre))
     size = np.where(size > 0, size, np.abs(moments.mean) + (moments.mean == 0))
     return Normalizer(centre, 1 / size, np.full(len(size), np.inf))
 

@@ -34,7 +34,7 @@ def _raised(play: Play, quiet: np.ndarray, noisy: np.ndarray) -> tuple[float, np
 
 
 def for_a_working_controller(
-    play: Play, quiet: np.ndarray, factor: float, ceiling: float, share: float = _BEARABLE_COST
+    play: Play, quiet: np.ndarray, factor: float, ceiling: float, share: float = _BEARABLE_COST, floor: float = 0.0
 ) -> float:
     """From a first `factor` to one at which the noise costs up to this `share` of the `quiet` returns, as about its square."""
     bearable = share * _size(quiet)
@@ -44,6 +44,8 @@ def for_a_working_controller(
         if cost > bearable:
             factor *= max(0.8 * np.sqrt(bearable / cost), 0.25)
             ceiling = factor  # going back up could cross the same cliff again
+            if factor <= floor:
+                return floor
         elif cost > bearable / 4 or factor >= (ceiling if cost > 0 else min(ceiling, 1.0)):
             break
         else:

@@ -143,7 +143,7 @@ def test_observation_statistics_are_those_of_the_observations_seen():
             seen.append(observation)
             return observation
 
-    model = make("pgpe", Watch(reacher())).learn(120)
+    model = make("pgpe", Watch(reacher()), sigma=0.1, n_episodes=12).learn(120)
     acted_on = np.reshape(seen[-12 * 11 :], (12, 11, -1))[:, :10].reshape(120, -1)
     statistics = model.policy.statistics.seen()
     np.testing.assert_allclose([statistics.mean, statistics.var], [acted_on.mean(axis=0), acted_on.var(axis=0)], atol=1e-12)

@@ -10,7 +10,7 @@ from stable_baselines3.common import callbacks as sb3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor, load_results
-from support import BACKENDS, VARIANTS, make, reacher, record, theta
+from support import BACKENDS, VARIANTS, make, reacher, record, theta, unprobed
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_pes import PGPE
@@ -26,7 +26,7 @@ def pendulums(n_envs, **kwargs):
 @every_backend
 @pytest.mark.parametrize("n_envs", [1, 3])
 def test_evaluations_and_checkpoints_come_within_one_iteration(backend, n_envs):
-    model = make("pgpe", pendulums(n_envs), backend=backend)
+    model = unprobed("pgpe", pendulums(n_envs), backend=backend)
     evaluation = sb3.EvalCallback(
         pendulums(1), n_eval_episodes=1, eval_freq=300 // n_envs, best_model_save_path=".", log_path="."
     )
@@ -48,7 +48,7 @@ def test_an_unknown_callback_gets_every_step_and_every_episode(backend):
             )
             return True
 
-    returns, model = [], make("gpomdp", make_vec_env(reacher, 3), backend=backend)
+    returns, model = [], unprobed("gpomdp", make_vec_env(reacher, 3), backend=backend)
     run = record(model, 120, counter := Counter())
     assert counter.n_calls == 40
     np.testing.assert_allclose(returns, np.ravel(run.returns), atol=1e-5)
@@ -57,7 +57,7 @@ def test_an_unknown_callback_gets_every_step_and_every_episode(backend):
 def test_known_callbacks_skip_idle_steps():
     calls, callback = [], sb3.CheckpointCallback(10**9, ".")
     callback._on_step = lambda: calls.append(1) or True
-    make("pgpe", reacher(50), n_episodes=100).learn(50_000, callback)
+    unprobed("pgpe", reacher(50), n_episodes=100).learn(50_000, callback)
     assert callback.n_calls == 50_000 and len(calls) == 10
 
 
@@ -72,7 +72,7 @@ def test_known_callbacks_skip_idle_steps():
     ],
 )
 def test_callbacks_stop_training(backend, callback, iterations):
-    assert make("pes-action", backend=backend).learn(10**4, callback()).iteration == iterations
+    assert unprobed("pes-action", backend=backend).learn(10**4, callback()).iteration == iterations
 
 
 def test_a_step_that_stops_training_still_reaches_the_later_callbacks():
@@ -84,7 +84,7 @@ def test_a_step_that_stops_training_still_reaches_the_later_callbacks():
 def test_training_stops_when_evaluations_stop_improving():
     env = Monitor(gym.make("InvertedPendulum-v5", reset_noise_scale=0, max_episode_steps=2))
     callback = sb3.EvalCallback(env, callback_after_eval=sb3.StopTrainingOnNoModelImprovement(2), eval_freq=8)
-    assert make("pgpe", env).learn(10**4, callback).iteration == 4
+    assert unprobed("pgpe", env).learn(10**4, callback).iteration == 4
 
 
 def logged(model, steps, *callbacks, **kwargs):
@@ -106,7 +106,7 @@ def test_logged_values(backend):
 
 @pytest.mark.parametrize(("log_interval", "rows"), [(-1, 21), (50, 4), (0, 0), (None, 0)])
 def test_logs_come_at_a_readable_rate(log_interval, rows):
-    assert len(logged(make("pgpe"), 8000, log_interval=log_interval)[1]) == rows
+    assert len(logged(unprobed("pgpe"), 8000, log_interval=log_interval)[1]) == rows
 
 
 def test_log_every_n_timesteps():
@@ -129,14 +129,14 @@ def test_tensorboard_and_progress_bar(variant, capsys):
 @pytest.mark.parametrize("backend", ["mujoco", "env"])
 def test_envs_take_turns_and_their_monitors_count_the_steps(backend):
     venv = make_vec_env(reacher, 3)
-    make("gpomdp", venv, backend=backend, n_episodes=2).learn(60)
+    unprobed("gpomdp", venv, backend=backend, n_episodes=2).learn(60)
     assert venv.env_method("get_episode_lengths") == [[10, 10]] * 3
     assert venv.env_method("get_total_steps") == [20] * 3
 
 
 @every_backend
 def test_monitor_files_hold_every_episode_in_time_order(backend):
-    run = record(make("gpomdp", pendulums(3, monitor_dir="."), backend=backend), 500)
+    run = record(unprobed("gpomdp", pendulums(3, monitor_dir="."), backend=backend), 500)
     table = load_results(".")
     assert sorted(zip(table["r"], table["l"], strict=True)) == sorted(
         zip(np.ravel(run.returns), np.ravel(run.lengths), strict=True)

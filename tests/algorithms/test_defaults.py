@@ -92,7 +92,7 @@ def test_an_unstable_plant_is_learned_with_any_kind_of_bounds(bounds):
 @pytest.mark.parametrize("algorithm", [PES, SLPG])
 @pytest.mark.parametrize("name", ["Reactor-v0", "Room-v0", "Stock-v0"])
 def test_the_classical_design_is_beaten(algorithm, name):
-    model = algorithm("LinearPolicy", name, seed=0).learn(5_000_000)
+    model = algorithm("LinearPolicy", name, seed=0).learn(2_000_000)
     assert plants.score(model, gym.make(name)) > plants.CLASSICAL[name]
 
 
@@ -105,10 +105,15 @@ def test_a_working_controller_is_never_made_worse(name):
         assert plants.score(model.learn(steps), gym.make(name), seeds) > 1.03 * start
 
 
-def test_a_users_own_network_is_improved_from_its_start():
+class Opaque(nn.Sequential):
+    """Nothing is known of what is inside a subclass."""
+
+
+@pytest.mark.parametrize("container", [nn.Sequential, Opaque])
+def test_a_users_own_network_is_improved_from_its_start(container):
     class Tuned(DeterministicPolicy):
         def make_network(self, n_inputs, n_outputs):
-            network = nn.Sequential(nn.Linear(n_inputs, n_outputs), nn.Identity())
+            network = container(nn.Linear(n_inputs, n_outputs), nn.Identity())
             network[0].weight.data, network[0].bias.data = (th.tensor(each) * 1.0 for each in plants.GAINS["Reactor-v0"])
             return network
 

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import BACKENDS, PLAIN, RAW, Toy, make, reacher, theta
+from support import BACKENDS, PLAIN, RAW, Toy, make, reacher, theta, unprobed
 
 from sb3_pes import DivergenceError, LimitError
 
@@ -71,8 +71,8 @@ def test_one_episode_works_without_a_baseline():
 @pytest.mark.parametrize("variant", ["pgpe", "gpomdp"])
 def test_an_endless_episode_meets_the_limit(variant, backend):
     with pytest.raises(LimitError, match="max_episode_length=300"):
-        make(variant, reacher().unwrapped, backend=backend, max_episode_length=300).learn(1)
-    assert make(variant, reacher(300), backend=backend, max_episode_length=300).learn(1).num_timesteps == 1200
+        unprobed(variant, reacher().unwrapped, backend=backend, max_episode_length=300).learn(1)
+    assert unprobed(variant, reacher(300), backend=backend, max_episode_length=300).learn(1).num_timesteps == 1200
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -14,7 +14,7 @@ import pytest
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
-from support import BACKENDS, PLAIN, VARIANTS, make, python, reacher, theta
+from support import BACKENDS, PLAIN, VARIANTS, make, python, reacher, theta, unprobed
 
 from sb3_pes import GPOMDP, PES, SLPG
 
@@ -22,7 +22,8 @@ RESUME = """
 import sys, gymnasium, sb3_pes
 for path in sys.argv[1:]:
     model = getattr(sb3_pes, path.split("_")[0]).load(path, gymnasium.make("Reacher-v5", max_episode_steps=10))
-    model.learn(200, reset_num_timesteps=False).save(path)
+    model.max_iterations = 20
+    model.learn(10**6, reset_num_timesteps=False).save(path)
 """
 
 
@@ -31,14 +32,14 @@ def test_resuming_in_a_new_process_is_bit_for_bit():
     for variant, (algorithm, _) in VARIANTS.items():
         for backend in BACKENDS:
             for name, options in (("plain", PLAIN), ("default", {})):
-                options = options | {"backend": backend} | ({"iterations_per_phase": 2} if algorithm is PES else {})
+                options = options | {"backend": backend, "max_iterations": 5} | ({"iterations_per_phase": 2} if algorithm is PES else {})
                 path = f"{algorithm.__name__}_{variant}_{backend}_{name}"
-                make(variant, **options).learn(200).save(path)
-                whole[path] = make(variant, **options).learn(400)
+                make(variant, **options).learn(10**6).save(path)
+                whole[path] = make(variant, **options | {"max_iterations": 20}).learn(10**6)
     python("-c", RESUME, *whole)
     for path, expected in whole.items():
         resumed = type(expected).load(path)
-        assert (resumed.iteration, resumed.num_timesteps, resumed.sigma) == (10, 400, expected.sigma), path
+        assert (resumed.iteration, resumed.num_timesteps, resumed.sigma) == (20, expected.num_timesteps, expected.sigma), path
         np.testing.assert_array_equal(theta(resumed), theta(expected), path)
 
 
@@ -53,11 +54,11 @@ def test_vec_normalize_resumes_exactly_without_its_side_file():
     def env():
         return VecNormalize(make_vec_env(reacher))
 
-    make("gpomdp", env()).learn(80).save("model")
-    moved = make("gpomdp", env()).learn(80)
+    unprobed("gpomdp", env()).learn(80).save("model")
+    moved = unprobed("gpomdp", env()).learn(80)
     moved.set_env(env())
     for resumed in (GPOMDP.load("model", env()), moved):
-        np.testing.assert_array_equal(theta(resumed.learn(80)), theta(make("gpomdp", env()).learn(160)))
+        np.testing.assert_array_equal(theta(resumed.learn(80)), theta(unprobed("gpomdp", env()).learn(160)))
     with pytest.raises(ValueError, match="trained under a VecNormalize"):
         GPOMDP.load("model", reacher()).learn(1)
 
@@ -90,7 +91,7 @@ def test_a_saved_model_needs_no_env_and_pickles_nothing_of_ours(variant, policy)
         for value in data.values()
         if isinstance(value, dict) and ":serialized:" in value
     ]
-    assert data["format_version"] == 1 and len(pickles) > 2
+    assert data["format_version"] == 2 and len(pickles) > 2
     assert not [each for each in pickles if b"sb3_pes" in each]
 
 
@@ -108,18 +109,18 @@ def test_a_failed_save_leaves_the_earlier_file(monkeypatch):
 
 
 def test_ctrl_c_inside_an_update_waits_for_it():
-    model = make("pes-action", iterations_per_phase=1, **PLAIN)
+    model = unprobed("pes-action", iterations_per_phase=1, **PLAIN)
     model.policy.optimizer.register_step_post_hook(lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         model.learn(400)
     model.save("model")
     resumed = PES.load("model", reacher()).learn(360)
-    np.testing.assert_array_equal(theta(resumed), theta(make("pes-action", iterations_per_phase=1, **PLAIN).learn(400)))
+    np.testing.assert_array_equal(theta(resumed), theta(unprobed("pes-action", iterations_per_phase=1, **PLAIN).learn(400)))
 
 
 @pytest.mark.parametrize("variant", ["pes-action", "slpg-parameter"])
 def test_get_and_set_parameters(variant):
-    source, target = make(variant, **PLAIN).learn(120), make(variant, **PLAIN)
+    source, target = unprobed(variant, **PLAIN).learn(120), unprobed(variant, **PLAIN)
     target.set_parameters(source.get_parameters())
     np.testing.assert_array_equal(*(each.predict(np.ones(10), deterministic=True)[0] for each in (source, target)))
     assert target.get_parameters()["policy.optimizer"]["state"][0]["step"] == 3
@@ -148,9 +149,9 @@ def test_load_overrides_are_applied_and_checked():
         PES.load("model")
 
 
-def test_a_newer_format_is_refused():
-    model = make("gpomdp")
-    model.format_version = 2
-    model.save(Path("model.zip"))
+def test_a_newer_format_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sb3_pes.algorithms.saving.FORMAT_VERSION", 99)
+        make("gpomdp").save(Path("model.zip"))
     with pytest.raises(ValueError, match="upgrade sb3_pes"):
         GPOMDP.load("model")

@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecNormalize
-from support import BACKENDS, EXPLORATIONS, RAW, Toy, make, reacher, theta, zoo
+from support import BACKENDS, EXPLORATIONS, RAW, Toy, make, reacher, theta, zoo, unprobed
 
 from sb3_pes import PGPE, DeploymentCallback, evaluate_deployment, make_batched_env
 from sb3_pes.cli import main
@@ -67,18 +67,18 @@ def test_a_batched_env_is_evaluated_on_the_real_one():
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("variant", ["pes-action", "pes-parameter"])
 def test_the_callback_reports_each_phase_and_changes_nothing(variant, backend):
-    watched = make(variant, make_vec_env(reacher, monitor_dir="."), backend=backend, n_phases=3).learn(
+    watched = unprobed(variant, make_vec_env(reacher, monitor_dir="."), backend=backend, n_phases=3).learn(
         240, callback := DeploymentCallback()
     )
     assert [entry["iteration"] for entry in callback.history] == [2, 4, 6]
     assert callback.history[0]["gap"] > callback.history[-1]["gap"] > 0
-    np.testing.assert_array_equal(theta(watched), theta(make(variant, backend=backend, n_phases=3).learn(240)))
+    np.testing.assert_array_equal(theta(watched), theta(unprobed(variant, backend=backend, n_phases=3).learn(240)))
     assert len(load_results(".")) == 24
 
 
 @pytest.mark.parametrize(("variant", "settings"), [("pes-action", {"n_phases": 100}), ("slpg-action", {})])
 def test_the_callbacks_cost_is_bounded(variant, settings):
-    make(variant, **settings).learn(4000, callback := DeploymentCallback(max_evaluations=4))
+    unprobed(variant, **settings).learn(4000, callback := DeploymentCallback(max_evaluations=4))
     assert [entry["iteration"] for entry in callback.history] == [25, 50, 75, 100]
 
 

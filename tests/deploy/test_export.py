@@ -194,3 +194,12 @@ def test_the_command_folds_in_a_runs_vec_normalize():
     assert main(["export", "logs/pes/Reacher-v5_1", "model.json"]) == 0
     normalize = VecNormalize.load("logs/pes/Reacher-v5_1/Reacher-v5/vecnormalize.pkl", make_vec_env(reacher))
     assert json.loads(Path("model.json").read_text())["observation"]["mean"] == normalize.obs_rms.mean.tolist()
+
+
+@pytest.mark.parametrize(("suffix", "precision"), FORMATS)
+def test_a_nan_observation_gives_no_valid_discrete_action(suffix, precision):
+    model, observations = randomised(MODELS["relu, discrete"]()), np.array([[0.5, np.nan, 0.5], [0.5, 0.5, 0.5]])
+    export(model, path := Path(f"model{suffix}"), precision)
+    assert RUNNERS[suffix](path, precision)(observations).ravel().tolist() == [-2, model.predict(observations[1], deterministic=True)[0]]
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(observations, deterministic=True)

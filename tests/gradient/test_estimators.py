@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lqr import Regulator, exact_return
 from scipy.stats import norm
-from support import EXPLORATIONS, PLAIN, RAW, SoftsignPolicy, Toy, make, one_estimate, randomised, theta
+from support import EXPLORATIONS, PLAIN, RAW, SoftsignPolicy, Toy, make, one_estimate, randomised, theta, unprobed
 
 from sb3_pes.gradient import estimators, fisher
 from sb3_pes.sigma.rules import LearnedSigma, LearningSettings
@@ -138,7 +138,7 @@ def test_natural_gradient_solves_the_fisher_system_and_steps_one_sigma(policy):
 
 
 def test_natural_gradient_on_parameters_weighs_each_by_its_own_sigma():
-    model = make("slpg-parameter", Toy(), backend="env", sigma_per_dimension=True)
+    model = unprobed("slpg-parameter", Toy(), backend="env", sigma_per_dimension=True, policy_kwargs=RAW)
     model.sigma_rule.xi.data = th.linspace(-3, 0, model.noise_size, dtype=th.float64)
     estimate, information = one_estimate(model)[2], np.diag(model.sigma**-2)
     expected = np.linalg.solve(information, estimate.theta)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecCheckNan, VecFrameStack, VecMonitor, VecNormalize
-from support import BACKENDS, RAW, SoftsignPolicy, Toy, make, one_estimate, plain_returns, randomised, reacher, record, theta
+from support import BACKENDS, RAW, ResidualPolicy, SoftsignPolicy, Toy, make, one_estimate, plain_returns, randomised, reacher, record, theta, unprobed
 
 from sb3_pes import PES, LinearPolicy, MlpPolicy
 from sb3_pes.envs.spaces import flatten
@@ -74,7 +74,7 @@ def test_flattening_agrees_with_gymnasium(space, seed):
 @pytest.mark.parametrize("variant", FIXED)
 @pytest.mark.parametrize(
     ("policy", "kwargs"),
-    [("MlpPolicy", {"net_arch": [8]}), ("MlpPolicy", {"net_arch": [8], "activation_fn": "ELU"}), (SoftsignPolicy, {})],
+    [("MlpPolicy", {"net_arch": [8]}), ("MlpPolicy", {"net_arch": [8], "activation_fn": "ELU"}), (SoftsignPolicy, {}), (ResidualPolicy, {})],
 )
 def test_networks_learn(variant, policy, kwargs):
     assert_learns(variant, Toy, policy, **kwargs)
@@ -155,7 +155,7 @@ def test_subprocess_envs_train_and_evaluate(backend):
 def test_frame_stacks_train(variant):
     venv = VecFrameStack(make_vec_env("CartPole-v1", 4), 2)
     model = make(variant, venv, n_episodes=16).learn(10_000)
-    assert theta(model).shape == (16,)
+    assert model.policy.gains()[0].shape == (2, 8)
     assert evaluate_policy(model, venv, 4)[0] > 50
 
 
@@ -163,7 +163,7 @@ def test_frame_stacks_train(variant):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_vec_normalize_keeps_the_back_end_and_gets_the_statistics(variant, backend):
     venv = VecNormalize(VecMonitor(DummyVecEnv([lambda: reacher(50)])))
-    model = make(variant, venv, backend=backend, n_episodes=40)
+    model = unprobed(variant, venv, backend=backend, n_episodes=40)
     run = record(model, 2000)
     assert model.active_backend == backend and not model.policy.normalize_obs
     assert venv.obs_rms.count == pytest.approx(2000, abs=0.01)

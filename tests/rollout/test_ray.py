@@ -10,7 +10,7 @@ import pytest
 from local_cluster import local_cluster
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
-from support import make, reacher, theta
+from support import make, reacher, theta, unprobed
 
 from sb3_pes import PES, DivergenceError
 from sb3_pes.cli import main
@@ -28,7 +28,7 @@ def test_the_result_does_not_depend_on_the_workers(cluster, variant):
     def run(**kwargs):
         env = make_vec_env("InvertedPendulum-v5", monitor_dir=".")
         env.get_attr("model")[0].opt.gravity[2] = -20
-        return theta(make(variant, env, n_episodes=7, max_iterations=3, **kwargs).learn(10**6))
+        return theta(unprobed(variant, env, n_episodes=7, max_iterations=3, **kwargs).learn(10**6))
 
     local = run(backend="env")
     for workers in (1, 2, 3):

@@ -8,7 +8,7 @@ from sb3_contrib import ARS, TRPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.env_util import make_vec_env
-from support import make, record
+from support import make, record, unprobed
 
 from sb3_pes import SigmaScheduleCallback
 
@@ -34,7 +34,8 @@ def test_a_second_learn_goes_on_from_the_same_position():
     model = make("pes-action", sigma_max=1, n_phases=3, iterations_per_phase=2).learn(3 * ITERATION)
     assert record(model, 3 * ITERATION).sigmas == pytest.approx([1 / 2, 1 / 3, 1 / 3])
     spread = make("pes-action", sigma_max=1, n_phases=3).learn(3 * ITERATION)
-    assert record(spread, 2 * ITERATION).sigmas == pytest.approx([1 / 3, 1 / 3])
+    assert record(spread, ITERATION).sigmas == pytest.approx([1 / 2])  # back up by √(1 + 3 / 1) − 1 phases
+    assert spread.sigma_schedule_position == 3
 
 
 @given(st.floats(0.01, 1), st.floats(0.4, 2))
@@ -60,7 +61,7 @@ def test_custom_schedules(variant, settings, expected):
 @pytest.mark.parametrize("settings", [{"iterations_per_phase": 5}, {"iterations_per_phase": 5, "max_iterations": 3}, {}])
 def test_too_small_a_budget_says_so(settings):
     with pytest.warns(UserWarning, match="budget is too small"):
-        make("pes-action", **settings).learn(3 * ITERATION)
+        unprobed("pes-action", **settings).learn(3 * ITERATION)
 
 
 def test_a_schedule_in_a_list_subclass_advances_and_an_interrupt_releases_the_learning_rate():

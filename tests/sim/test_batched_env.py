@@ -6,7 +6,7 @@ from sb3_contrib import ARS
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
-from support import make
+from support import make, unprobed
 from tracing import Plant, assert_steps_like_the_env, batched
 
 from sb3_pes import BackendError, make_batched_env
@@ -93,7 +93,7 @@ def test_ars_trains_on_it_under_monitor_and_normalize():
 
 def test_our_algorithms_see_through_it():
     venv = VecMonitor(make_batched_env("Reacher-v5", 3, "mujoco"))
-    assert make("pgpe", venv).learn(1).active_backend == "mujoco" and venv.episode_count == 4
+    assert unprobed("pgpe", venv).learn(1).active_backend == "mujoco" and venv.episode_count == 4
 
 
 def test_it_renders_the_chosen_simulation(monkeypatch):

@@ -22,7 +22,7 @@ from scipy.stats import ks_2samp
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor, load_results
 from stable_baselines3.common.vec_env import SubprocVecEnv
-from support import make, record
+from support import make, record, unprobed
 from tracing import Plant, assert_steps_like_the_env, plant, trained_under_audit
 
 from sb3_pes import explain_backend
@@ -334,7 +334,7 @@ class Scoring(Plant):
 
 def test_final_infos_and_the_inner_monitors_records_reach_the_logs(tmp_path):
     env = wrappers.TransformReward(Monitor(Scoring(), str(tmp_path), info_keywords=("last",)), lambda reward: 2 * reward)
-    model = make("gpomdp", env, n_episodes=30)
+    model = unprobed("gpomdp", env, n_episodes=30)
     run, rows = record(model, 1), load_results(str(tmp_path))
     assert model.active_backend == "compiled"
     np.testing.assert_allclose(rows["r"], run.returns[0] / 2, atol=1e-5)
@@ -346,7 +346,7 @@ def test_final_infos_and_the_inner_monitors_records_reach_the_logs(tmp_path):
 def test_subprocess_envs_compile_follow_edits_and_keep_their_monitors(start_method):
     env_class = plant(advance=lambda env, action: env.bonus, bonus=1.0, gain=0.0)
     venv = make_vec_env(env_class, 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": start_method})
-    model = make("gpomdp", venv)
+    model = unprobed("gpomdp", venv)
     assert record(model, 1).returns[0].tolist() == [20] * 4
     for bonus in (2.0, 3.0):
         venv.env_method("set_wrapper_attr", "bonus", bonus, indices=1)

@@ -131,7 +131,7 @@ def test_a_long_run_has_an_early_evaluation_for_all_plots(monkeypatch):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_enjoy_finds_every_model_and_the_normalisation(backend, capsys):
-    model = train(f"  normalize: true\n  backend: {backend}\n", "--save-freq 200")
+    model = train(f"  sigma_max: 0.3\n  normalize: true\n  backend: {backend}\n", "--save-freq 200")
     assert f"{backend} back end" in capsys.readouterr().out and not model.policy.normalize_obs
     assert PES.load(RUN / "rl_model_200_steps").iteration == 5
     rewards = []
@@ -175,7 +175,7 @@ def test_resuming_goes_on_with_the_runs_own_configuration():
     train("  exploration: action\n  normalize: true\n")
     zoo("train", f"--algo pes --env Reacher-v5 -i {RUN}/Reacher-v5.zip")
     assert load_results("logs/pes/Reacher-v5_2")["l"].tolist() == [10] * 40
-    PES("LinearPolicy", "Reacher-v5", exploration="action", n_episodes=3).save("from_python")
+    PES("LinearPolicy", "Reacher-v5", exploration="action", n_episodes=3, sigma_max=0.5).save("from_python")
     zoo("train", "--algo pes --env Reacher-v5 -i from_python.zip -n 1")
     assert len(load_results("logs/pes/Reacher-v5_3")) == 3
 
