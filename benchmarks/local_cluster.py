@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -9,7 +10,8 @@ from unittest import mock
 
 @contextlib.contextmanager
 def local_cluster() -> Iterator[Any]:
-    with mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"):
+    authentication = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with mock.patch.dict(os.environ, authentication, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"):
         import ray  # it reads those variables as it is imported
         from ray.cluster_utils import Cluster
 

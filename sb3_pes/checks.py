@@ -53,9 +53,10 @@ def one_of[T](name: str, value: T, choices: Collection[T]) -> T:
     return value
 
 
-def known(owner: str, given: Mapping[str, object], names: Collection[str]) -> None:
+def known(owner: str, given: Mapping[str, object], names: Collection[str], hints: Mapping[str, str] | None = None) -> None:
     for name in sorted(given.keys() - set(names)):
         hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, names, n=1))
+        hint = f"; {hints[name]}" if hints and name in hints else hint
         raise TypeError(f"{owner} has no setting {name!r} (given {given[name]!r}){hint}")
 
 

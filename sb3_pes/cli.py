@@ -81,7 +81,7 @@ def _evaluate(args: argparse.Namespace) -> int:
 
 
 def _export(args: argparse.Namespace) -> int:
-    export(open_run(args.run, args.best)[0], args.output, args.precision, args.name)
+    export(open_run(args.run, args.best)[0], args.output, args.precision, args.name, args.control_period)
     print(f"Wrote {args.output}")
     return 0
 
@@ -127,6 +127,7 @@ def _parser() -> argparse.ArgumentParser:
     exporter.add_argument("output", type=Path, help="its suffix picks the format")
     exporter.add_argument("--precision", choices=PRECISIONS, default="float", help="for .onnx and .h (default: %(default)s)")
     exporter.add_argument("--name", help="the prefix of the header's identifiers (default: the file's name)")
+    exporter.add_argument("--control-period", help="the seconds between two actions (default: the env's dt)")
 
     for command, handler in ((study, _study), (reproduce, _reproduce), (evaluate, _evaluate), (exporter, _export)):
         command.set_defaults(handler=handler)

@@ -96,7 +96,7 @@ def record(model, steps, *callbacks, **kwargs):
 
 
 class Toy(gym.Env):
-    """Random observations from any space; pays for actions near 0.5, or for the last Discrete one."""
+    """Random observations from any space; pays for actions near 0.5, or for large whole numbers."""
 
     def __init__(self, observation_space=None, action_space=None, length=5):
         self.observation_space = observation_space or spaces.Box(-1, 1, (3,))
@@ -112,7 +112,8 @@ class Toy(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action), action
         self.time += 1
-        reward = action if isinstance(self.action_space, spaces.Discrete) else -np.square(action - 0.5).mean()
+        is_continuous = np.issubdtype(self.action_space.dtype, np.floating)
+        reward = -np.square(action - 0.5).mean() if is_continuous else np.mean(action)
         return self.observation_space.sample(), float(reward), self.time >= self.length, False, {}
 
 

@@ -104,6 +104,8 @@ def assert_close(ours, theirs, tolerance):
         assert ours.keys() == theirs.keys()
         for key, value in theirs.items():
             assert_close(ours[key], value, tolerance)
+    elif isinstance(theirs, tuple):
+        assert_close(dict(enumerate(ours)), dict(enumerate(theirs)), tolerance)
     elif isinstance(theirs, str) or theirs is None:
         assert ours == theirs
     else:

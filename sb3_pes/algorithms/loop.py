@@ -19,6 +19,7 @@ from sb3_pes.algorithms.cadence import Cadence, leaves
 from sb3_pes.algorithms.model import DEFAULT_STEP
 from sb3_pes.algorithms.probing import Probes, is_due
 from sb3_pes.algorithms.saving import SavedModel
+from sb3_pes.envs.making import naming_wrong_observations
 from sb3_pes.envs.normalization import Normalization
 from sb3_pes.envs.record import describe_env
 from sb3_pes.errors import DivergenceError
@@ -37,18 +38,19 @@ _thread_pools = functools.cache(ThreadpoolController)
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Hold a Ctrl-C back until the block is through."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
+    """Hold a Ctrl-C or a SIGTERM back until the block is through."""
     received: list[int] = []
-    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    # Only a handler written in Python can leave the process running with half an update.
+    held = [number for number in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(number))]
+    held = held if threading.current_thread() is threading.main_thread() else []
+    handlers = [signal.signal(number, lambda number, _: received.append(number)) for number in held]
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            signal.raise_signal(signal.SIGINT)
+        for number, handler in zip(held, handlers, strict=True):
+            signal.signal(number, handler)
+        for each in received:
+            signal.raise_signal(each)
 
 
 class EpisodicPolicyGradient(SavedModel):
@@ -179,7 +181,7 @@ class EpisodicPolicyGradient(SavedModel):
         self._check_env()
         backend = self.player().backend.name
         self._keep_inputs_consistent()
-        with Normalization(self.env).frozen():
+        with Normalization(self.env).frozen(), naming_wrong_observations(self.observation_space):
             name = tb_log_name or type(self).__name__
             total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps, name, progress_bar)
         self.env_record, self._counted_steps = describe_env(self.player().venv), self.num_timesteps
@@ -193,6 +195,7 @@ class EpisodicPolicyGradient(SavedModel):
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(_thread_pools().limit(limits=None if backend == "env" else 1, user_api="blas"))
             cleanup.callback(self.sigma_rule.finish)
+            cleanup.callback(self.player().trim_monitors)
             if not n_schedules and (schedule := self._own_schedule()):
                 self.follow_schedule(schedule)
             callback.on_training_start(locals(), globals())

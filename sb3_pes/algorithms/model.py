@@ -27,6 +27,15 @@ from sb3_pes.rollout.player import Player
 from sb3_pes.sigma.rules import SigmaRule
 
 DEFAULT_STEP = 0.2
+# For arguments that belong elsewhere, or to other algorithms.
+_HINTS = {
+    **dict.fromkeys(("n_steps", "batch_size", "n_delta"), "a batch is `n_episodes` whole episodes"),
+    **dict.fromkeys(("ent_coef", "action_noise", "use_sde", "delta_std"), "exploration is set by `exploration` and σ"),
+    **dict.fromkeys(("net_arch", "activation_fn", "with_bias", "normalize_obs", "memory"), "pass it in policy_kwargs"),
+    "lr": "use `learning_rate`",
+    "sigma": "its σ starts at `sigma_max` (PES) or `sigma_init` (SLPG)",
+    "total_timesteps": "pass it to learn()",
+}
 
 type Policy = str | type[DeterministicPolicy]
 type Env = GymEnv | str | None
@@ -50,7 +59,11 @@ class Model(BaseAlgorithm):
     :param device: where θ is kept. "auto" is the CPU, which is fastest for these policies.
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"LinearPolicy": LinearPolicy, "MlpPolicy": MlpPolicy}
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "LinearPolicy": LinearPolicy,
+        "MlpPolicy": MlpPolicy,
+        "MultiInputPolicy": MlpPolicy,
+    }
     settings_class: ClassVar[type[Settings]] = Settings
     policy: DeterministicPolicy
     policy_class: Any  # a name while the model is in a file
@@ -74,7 +87,9 @@ class Model(BaseAlgorithm):
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:
-        checks.known(type(self).__name__, kwargs, self.setting_names() | {"exploration"})
+        if _init_setup_model:
+            self._check_policy(policy, policy_kwargs)
+        checks.known(type(self).__name__, kwargs, self.setting_names() | {"exploration"}, _HINTS)
         self.settings = self.settings_class(*args, **kwargs)
         device = "cpu" if device == "auto" else device
         # The env is attached below: BaseAlgorithm would reject unbounded actions, and Dict observations for "MlpPolicy".
@@ -106,6 +121,15 @@ class Model(BaseAlgorithm):
                 self.player()
 
     @classmethod
+    def _check_policy(cls, policy: object, policy_kwargs: object) -> None:
+        is_class = isinstance(policy, type) and issubclass(policy, DeterministicPolicy)
+        if not (is_class or (isinstance(policy, str) and policy in cls.policy_aliases)):
+            names = ", ".join(map(repr, cls.policy_aliases))
+            raise ValueError(f"The first argument, policy, must be {names} or a DeterministicPolicy class, got {policy!r}")
+        if not isinstance(policy_kwargs or {}, dict):
+            raise TypeError(f"policy_kwargs must be a dict, got {policy_kwargs!r}")
+
+    @classmethod
     def setting_names(cls) -> set[str]:
         owners = [base for base in cls.__mro__ if issubclass(base, Model)]
         names = {name for owner in (*owners, cls.settings_class) for name in inspect.signature(owner).parameters}
@@ -121,9 +145,12 @@ class Model(BaseAlgorithm):
         if self._noise_seed is None:
             self._noise_seed = int(np.random.randint(2**31))
         self._setup_policy()
-        self.sigma_rule = self.policy.sigma_source = self._make_sigma_rule(vars(self).pop("sigma", None))
-        self.sigma_rule.shaper = self._spread
+        self.sigma_rule = self._make_sigma_rule(vars(self).pop("sigma", None))
         self.sigma_rule.position = vars(self).pop("sigma_schedule_position", 0.0)
+        self._connect()
+
+    def _connect(self) -> None:
+        self.policy.owner = self
 
     def _setup_learning_rate(self) -> None:
         if self.learning_rate is None:
@@ -143,8 +170,6 @@ class Model(BaseAlgorithm):
     def _setup_policy(self) -> None:
         given = self.policy_class
         self.policy_class = given = self._get_policy_from_name(given) if isinstance(given, str) else given
-        if not (isinstance(given, type) and issubclass(given, DeterministicPolicy)):
-            raise ValueError(f"policy must be 'LinearPolicy', 'MlpPolicy' or a DeterministicPolicy class, got {given!r}")
         self._policy_defaults = self._policy_defaults or {
             "normalize_obs": Normalization(self.env).statistics is None,
             "optimizer_class": "SGD" if self.settings.natural_gradient else "Adam",
@@ -153,7 +178,6 @@ class Model(BaseAlgorithm):
         self.policy = self.policy_class(self.observation_space, self.action_space, **arguments).to(self.device)
         if self.rescales and not self.policy.acts(np.zeros(self.policy.n_outputs)):
             self.policy.shift_outputs(middles(self.action_space))
-        self.policy.outer_normalizer = self._outer_normalizer
         self.policy.seed_noise(self._noise_seed)
         self._check_env()
         self.policy.optimizer  # noqa: B018  (bad optimiser arguments should fail now)
@@ -183,9 +207,9 @@ class Model(BaseAlgorithm):
     def deployed_controller(self) -> Controller:
         """The whole way from a raw observation to an action: the policy's, with those statistics folded in."""
         controller = self.policy.controller()
-        return copy.replace(controller, normalizer=self._outer_normalizer() or controller.normalizer)
+        return copy.replace(controller, normalizer=self.outer_normalizer() or controller.normalizer)
 
-    def _outer_normalizer(self) -> Normalizer | None:
+    def outer_normalizer(self) -> Normalizer | None:
         statistics = self.vec_normalize_statistics()
         return None if statistics is None else Normalizer(*coefficients(statistics, self.observation_space.shape))
 
@@ -232,8 +256,9 @@ class Model(BaseAlgorithm):
             return action_shape(self.policy, reach, self.iteration)
         return parameter_shape(self.policy, reach, self.iteration)
 
-    def _spread(self, noise: np.ndarray) -> np.ndarray:
-        return self.noise_shape(self.reach()).spread(noise) if self.iteration else noise
+    def spread(self, noise: np.ndarray) -> np.ndarray:
+        """Rows of standard noise, as changes to θ or to the action."""
+        return self.noise_shape(self.reach()).spread(self.sigma * noise) if self.iteration else self.sigma * noise
 
     @property
     def sigma_schedule_position(self) -> float:

@@ -48,8 +48,8 @@ def diagnose(outcome: Outcome, model: Model) -> str | None:
         and (length < 3 or (length < outcome["first_length"] / 8 and is_worse_per_step))
     ):
         return (
-            f"Episodes now end after {length:.3g} steps, where they lasted {outcome['first_length']:.3g}: with negative rewards, "
-            "ending at once pays. Unless that is the goal, add a penalty for ending or a reward for each step."
+            f"Episodes now end after {length:.3g} steps, where they lasted {outcome['first_length']:.3g}: with negative "
+            "rewards, ending at once pays. Unless that is the goal, add a penalty for ending or a reward for each step."
         )
     if last > first + 1e-9 * abs(first) or (
         outcome.get("is_warm") and last > first - 0.1 * abs(first) - 3 * outcome["first_error"]

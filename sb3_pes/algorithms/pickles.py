@@ -20,6 +20,8 @@ import cloudpickle
 import numpy as np
 from stable_baselines3.common.save_util import open_path
 
+from sb3_pes.envs.normalization import VecStatistics
+
 # The progress remaining at which a schedule is sampled. Training never asks for it at exactly 0.
 _PROGRESS = np.linspace(1e-9, 1, 1001)
 
@@ -136,3 +138,8 @@ def read_objects(path: str | Path | io.BufferedIOBase, given: Mapping[str, objec
             except _Missing as missing:
                 lost[name] = str(missing)
     return objects, lost
+
+
+def saved_statistics(path: str | Path | io.BufferedIOBase) -> VecStatistics | None:
+    """Those of the VecNormalize that a saved model was trained under."""
+    return read_objects(path, {})[0].get("_vec_statistics")

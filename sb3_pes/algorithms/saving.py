@@ -1,7 +1,9 @@
 """Saving and loading: SB3's zip format, with a version, written atomically and free of this package's classes."""
 
 import copy
+import functools
 import io
+import pickle
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,8 +14,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_pes import checks
 from sb3_pes.algorithms.model import Env, Model
-from sb3_pes.algorithms.pickles import read_objects, sample_schedule, sampled_schedule
+from sb3_pes.algorithms.pickles import read_objects, sample_schedule, sampled_schedule, saved_statistics
 from sb3_pes.envs.making import as_env
+from sb3_pes.envs.normalization import Normalization
+from sb3_pes.envs.pickling import pickled
 from sb3_pes.files import replacing
 
 FORMAT_VERSION = 2
@@ -46,10 +50,43 @@ class SavedModel(Model):
         super()._setup_model()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "lr_schedule", "_last_obs", "_player", "settings", "sigma_rule"]
+        own = ["lr_schedule", "_last_obs", "_player", "settings", "sigma_rule", "get_parameters"]
+        return [*super()._excluded_save_params(), *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
+
+    def get_parameters(self) -> dict[str, Any]:
+        """As in SB3. The key "vec_normalize" has the statistics that θ was trained under, if there are any."""
+        statistics = self.vec_normalize_statistics()
+        return super().get_parameters() | ({} if statistics is None else {"vec_normalize": copy.deepcopy(statistics)})
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
+        """As in SB3. The statistics that θ was trained under go into the env's VecNormalize."""
+        if isinstance(source := load_path_or_dict, dict):
+            source = dict(source)
+            statistics = source.pop("vec_normalize", None)
+        else:
+            statistics = saved_statistics(source)
+        if statistics is not None and self.env is not None and Normalization(self.env).statistics is None:
+            raise ValueError("These parameters were trained under a VecNormalize with norm_obs=True, but the env has none")
+        super().set_parameters(source, exact_match, device)
+        if statistics is not None:
+            self._vec_statistics = copy.deepcopy(statistics)
+            Normalization(self.env).restore(statistics)
+
+    def __copy__(self) -> Self:
+        vars(twin := object.__new__(type(self))).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> bytes:
+        """For `pickle` and `deepcopy`. The copy has the env as it is now, and writes to none of the original's files."""
+        state = {name: value for name, value in vars(self).items() if name != "_logger"}
+        return pickled(state | {"_player": None, "_custom_logger": False})
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+        self._connect()
 
     def save(
         self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
@@ -60,9 +97,10 @@ class SavedModel(Model):
         vars(stored).update(format_version=FORMAT_VERSION, algorithm=self._family())
         vars(stored)["_saved_settings"] = {name: getattr(self, name) for name in self.fixed_settings}
         stored._vec_statistics = self.vec_normalize_statistics()
+        vars(stored)["get_parameters"] = functools.partial(BaseAlgorithm.get_parameters, self)  # only torch's
         stored.num_timesteps, stored.true_timesteps = self.true_timesteps or self.num_timesteps, None
         stored._learning_rate_samples = sample_schedule(self.learning_rate)
-        names = {policy_class: name for name, policy_class in self.policy_aliases.items()}
+        names = {policy_class: name for name, policy_class in reversed(self.policy_aliases.items())}
         stored.policy_class = names.get(self.policy_class, self.policy_class)
         if not isinstance(path, str | Path):
             return BaseAlgorithm.save(stored, path, exclude, include)

@@ -1,19 +1,22 @@
 """A controller as plain data. This is the .json export, and what the other formats are written from."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from sb3_pes.algorithms.loop import EpisodicPolicyGradient
-from sb3_pes.envs.spaces import flatten
-from sb3_pes.policy.controller import DenseNetwork, encode
+from sb3_pes.envs.spaces import choices, flatten, is_continuous, parts_of
+from sb3_pes.policy.controller import DenseNetwork, action_numbers
 from sb3_pes.policy.policies import DeterministicPolicy
 
 FORMULA = (
     "x = clip((observation - mean) * scale, -limit, limit); for each layer: x = activation(weight @ x + bias); "
     "action = clip(x, low, high) for a box, or start + argmax(x) for a discrete action, or start - 1 if x has a NaN. "
+    "An integer_box is a box, rounded; multi_binary is x > 0; multi_discrete is low + the argmax of each run of "
+    "`counts` outputs; each is low - 1 if x has a NaN. "
     "A bound of the largest float32 means no bound."
 )
 # Finite, because neither JSON nor every C library has an infinity.
@@ -26,8 +29,8 @@ def _bound(values: np.ndarray) -> list[float]:
 
 
 def _layout(space: spaces.Space, name: str = "observation") -> list[dict[str, Any]]:
-    if isinstance(space, spaces.Dict):
-        return [entry for key, part in space.items() for entry in _layout(part, key)]
+    if parts := parts_of(space):
+        return [entry for key, part in parts.items() for entry in _layout(part, str(key))]
     one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     return [{"name": name, "size": int(spaces.flatdim(space)), "one_hot": one_hot}]
 
@@ -41,6 +44,21 @@ def _test_observations(space: spaces.Space, mean: np.ndarray, scale: np.ndarray,
     spread = np.geomspace(0.03, 3, _N_TESTS)[:, None]
     # Rounded to float32, so that a controller of either precision gets the very same input.
     return (mean + spread * rng.standard_normal((_N_TESTS, len(mean))) / scale).astype(np.float32).astype(np.float64)
+
+
+def _action(space: spaces.Space, bounds: tuple[np.ndarray, np.ndarray] | None) -> dict[str, Any]:
+    if isinstance(space, spaces.Discrete):
+        return {"type": "discrete", "size": int(space.n), "start": int(space.start)}
+    size = math.prod(space.shape or ())
+    common = {"size": size, "shape": list(space.shape or ())}
+    if ranges := choices(space):
+        return {"type": "multi_discrete", **common, "low": [low for low, _ in ranges], "counts": [n for _, n in ranges]}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "multi_binary", **common, "low": [0] * size}
+    low, high = map(_bound, bounds or np.outer([-np.inf, np.inf], np.ones(size)))
+    if not is_continuous(space) and np.abs([low, high]).max() > 2**24:
+        raise ValueError(f"Can't export whole-number actions beyond ±2**24, which a float can't hold: got {space}")
+    return {"type": "box" if is_continuous(space) else "integer_box", **common, "low": low, "high": high}
 
 
 def describe(model: EpisodicPolicyGradient) -> dict[str, Any]:
@@ -58,12 +76,9 @@ def describe(model: EpisodicPolicyGradient) -> dict[str, Any]:
     observations = _test_observations(model.observation_space, mean, scale, np.random.default_rng(0))
     law = controller.law(theta)
     actions = law.outputs(law.inputs(observations))
-    action: dict[str, Any]
-    if isinstance(space, spaces.Discrete):
-        action, actions = {"type": "discrete", "size": int(space.n), "start": int(space.start)}, encode(space, actions)
-    else:
-        low, high = map(_bound, controller.bounds or np.outer([-np.inf, np.inf], np.ones(model.policy.n_outputs)))
-        action = {"type": "box", "size": len(low), "shape": list(space.shape or ()), "low": low, "high": high}
+    actions = action_numbers(space, actions)
+    if not is_continuous(space):
+        actions = actions.astype(int)[:, 0] if isinstance(space, spaces.Discrete) else actions.astype(int)
     layers = []
     for weight, bias, activation in controller.network.unpack(theta):
         offsets = np.zeros(len(weight)) if bias is None else bias
@@ -81,6 +96,6 @@ def describe(model: EpisodicPolicyGradient) -> dict[str, Any]:
             "limit": _bound(limit),
         },
         "layers": layers,
-        "action": action,
+        "action": _action(space, controller.bounds),
         "tests": [{"observation": x, "action": y} for x, y in zip(observations.tolist(), actions.tolist(), strict=True)],
     }

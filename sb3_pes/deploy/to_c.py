@@ -83,6 +83,33 @@ for (int i = 0; i < {NAME}_ACTION_SIZE; i++) {{
 return best + {start};""",
     "check": "failures += {name}_act(observation) != {name}_test_actions[test];",
 }
+_WHOLE = {
+    "signature": "void {name}_act(const {real} *observation, long *action)",
+    "check": """\
+long action[{NAME}_ACTION_SIZE];
+int wrong = 0;
+{name}_act(observation, action);
+for (int i = 0; i < {NAME}_ACTION_SIZE; i++) wrong |= action[i] != {name}_test_actions[test * {NAME}_ACTION_SIZE + i];
+failures += wrong;""",
+}
+_UNLESS_NAN = """
+for (int j = 0; j < {n_outputs}; j++)
+    if (isnan({x}[j]))
+        for (int i = 0; i < {NAME}_ACTION_SIZE; i++) action[i] = (long){name}_low[i] - 1;"""
+_WHOLE_ENDINGS = {
+    "integer_box": """\
+for (int i = 0; i < {NAME}_ACTION_SIZE; i++) action[i] = lrint{f}({name}_clip({x}[i], {name}_low[i], {name}_high[i]));""",
+    "multi_binary": "for (int i = 0; i < {NAME}_ACTION_SIZE; i++) action[i] = {x}[i] > 0;",
+    "multi_discrete": """\
+for (int i = 0, first = 0; i < {NAME}_ACTION_SIZE; first += (int){name}_counts[i++]) {{
+    int best = 0;
+    for (int j = 1; j < (int){name}_counts[i]; j++)
+        if ({x}[first + j] > {x}[first + best]) best = j;
+    action[i] = (long){name}_low[i] + best;
+}}""",
+}
+_KINDS = {"box": _BOX, "discrete": _DISCRETE}
+_KINDS |= {kind: _WHOLE | {"ending": ending + _UNLESS_NAN} for kind, ending in _WHOLE_ENDINGS.items()}
 _ACTIVATIONS = {"tanh": "tanh{f}({x}[i])", "relu": "{x}[i] < 0 ? 0 : {x}[i]"}
 
 
@@ -113,7 +140,7 @@ def to_c(description: dict[str, Any], precision: str, name: str) -> bytes:
         is_whole = key == "test_actions" and not is_box
         entries = ", ".join(map(str if is_whole else literal, np.ravel(values)))
         rows = textwrap.fill(entries, 110, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
-        return f"static const {'int' if is_whole else precision} {name}_{key}[{np.size(values)}] = {{\n{rows}\n}};"
+        return f"static const {'long' if is_whole else precision} {name}_{key}[{np.size(values)}] = {{\n{rows}\n}};"
 
     tables = {key: observation[key] for key in ("mean", "scale", "limit")}
     widths, body = [observation["size"], *(len(layer["bias"]) for layer in layers)], []
@@ -125,7 +152,7 @@ def to_c(description: dict[str, Any], precision: str, name: str) -> bytes:
             body.append(
                 f"for (int i = 0; i < {width}; i++) {x}[i] = {_ACTIVATIONS[layer['activation']].format(x=x, **words)};"
             )
-    tables |= {key: action[key] for key in ("low", "high") if is_box}
+    tables |= {key: action[key] for key in ("low", "high", "counts") if key in action}
     tables |= {f"test_{key}s": [test[key] for test in description["tests"]] for key in ("observation", "action")}
 
     defines = {"OBSERVATION_SIZE": observation["size"], "ACTION_SIZE": action["size"]}
@@ -133,7 +160,9 @@ def to_c(description: dict[str, Any], precision: str, name: str) -> bytes:
         defines["ENV"] = _string(description["env"])
     if description["control_period"]:
         defines["CONTROL_PERIOD"] = f"{literal(description['control_period'])} /* seconds */"
-    parts = {key: text.format(x=f"x{len(layers)}", **words) for key, text in (_BOX if is_box else _DISCRETE).items()}
+    parts = {
+        key: text.format(x=f"x{len(layers)}", n_outputs=widths[-1], **words) for key, text in _KINDS[action["type"]].items()
+    }
     return _HEADER.format(
         **words,
         signature=parts["signature"],

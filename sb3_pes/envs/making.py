@@ -1,6 +1,9 @@
 """From what a user passes as `env` to an env."""
 
+import contextlib
+import traceback
 import warnings
+from collections.abc import Iterator
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import maybe_make_env
@@ -24,3 +27,14 @@ def as_env(env: object, verbose: int = 0) -> GymEnv:
         if not isinstance(getattr(env, name, None), gym.Space) and isinstance(env, gym.Env):
             raise ValueError(f"env has no {name}: set one in its __init__, such as gymnasium.spaces.Box(low, high, shape)")
     return env  # type: ignore[return-value]
+
+
+@contextlib.contextmanager
+def naming_wrong_observations(space: gym.Space) -> Iterator[None]:
+    """A `DummyVecEnv` reports an observation of the wrong shape only in NumPy's words."""
+    try:
+        yield
+    except (ValueError, KeyError, IndexError) as error:
+        if traceback.extract_tb(error.__traceback__)[-1].name != "_save_obs":
+            raise
+        raise ValueError(f"The env's reset gives an observation that doesn't fit its observation_space {space}") from error

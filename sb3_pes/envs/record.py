@@ -1,10 +1,11 @@
 """What a model remembers of its env, so that it can be exported without one."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import gymnasium as gym
 from stable_baselines3.common import vec_env
 
+from sb3_pes import checks
 from sb3_pes.envs.stack import EnvStack
 from sb3_pes.envs.wrappers import is_transparent, wrappers_of
 
@@ -26,7 +27,7 @@ def _may_change_signals(wrapper: gym.Wrapper) -> bool:
 def _wrapper_names(core: vec_env.VecEnv) -> list[str]:
     if envs := EnvStack(core).envs or getattr(core, "envs", None):
         return [type(wrapper).__name__ for wrapper in wrappers_of(envs[0]) if _may_change_signals(wrapper)]
-    if not hasattr(core, "remotes"):
+    if not isinstance(core, vec_env.SubprocVecEnv):
         return []
     # A SubprocVecEnv's envs are out of reach, but they print as <Outer<Inner<Env<id>>>>.
     known = {"Monitor", "TimeLimit", "PatchedTimeLimit", "OrderEnforcing", "PassiveEnvChecker"}
@@ -35,19 +36,32 @@ def _wrapper_names(core: vec_env.VecEnv) -> list[str]:
     return [name for name in names if name not in known]
 
 
+def _attribute(venv: vec_env.VecEnv, name: str) -> Any:
+    try:
+        return venv.get_attr(name, 0)[0] if venv.has_attr(name) else None
+    except Exception:  # a VecEnv of the user's own need not answer
+        return None
+
+
+def _control_period(venv: vec_env.VecEnv) -> float | None:
+    """`dt`. Only in Gymnasium's CartPole is `tau` known to be a period, and not a time constant."""
+    period = _attribute(venv, "dt")
+    if period is None and _attribute(venv, "kinematics_integrator") and _attribute(venv, "polemass_length"):
+        period = _attribute(venv, "tau")
+    try:
+        return checks.positive("dt", str(period))  # as text, a float32 0.1 stays 0.1
+    except ValueError:
+        return None
+
+
 def describe_env(venv: vec_env.VecEnv) -> EnvRecord:
     wrappers, normalize = [], vec_env.unwrap_vec_normalize(venv)
     while isinstance(venv, vec_env.VecEnvWrapper):
         if type(venv) not in _HARMLESS_VEC and not (venv is normalize and type(venv) is vec_env.VecNormalize):
             wrappers.append(type(venv).__name__)
         venv = venv.venv
-
-    def attribute(*names: str) -> object:
-        return next((venv.get_attr(name, 0)[0] for name in names if venv.has_attr(name)), None)
-
-    period = attribute("dt", "tau")
     return {
-        "id": getattr(attribute("spec"), "id", None),
-        "control_period": float(period) if isinstance(period, int | float) else None,
+        "id": getattr(_attribute(venv, "spec"), "id", None),
+        "control_period": _control_period(venv),
         "wrappers": wrappers + _wrapper_names(venv),
     }

@@ -6,17 +6,22 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-_OBSERVATION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_PLAIN_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_NAMES = "Box, Discrete, MultiDiscrete or MultiBinary"
+
+
+def parts_of(space: spaces.Space) -> dict[Any, spaces.Space]:
+    """Those of a Dict or a Tuple, by their keys. Any other space has none."""
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return space.spaces if isinstance(space, spaces.Dict) else {}
 
 
 def check_spaces(space: spaces.Space, action_space: spaces.Space) -> None:
-    parts = space.values() if isinstance(space, spaces.Dict) else [space]
-    if not all(isinstance(part, _OBSERVATION_SPACES) for part in parts):
-        raise ValueError(f"Observations must be Box, Discrete, MultiDiscrete, MultiBinary or a Dict of them, got {space}")
-    if not isinstance(action_space, spaces.Box | spaces.Discrete):
-        raise ValueError(f"The action space must be Box or Discrete, got {action_space}")
-    if isinstance(action_space, spaces.Box) and not np.issubdtype(action_space.dtype, np.floating):
-        raise ValueError(f"A Box action space must hold floats, got {action_space}")
+    if not all(isinstance(part, _PLAIN_SPACES) for part in parts_of(space).values() or [space]):
+        raise ValueError(f"Observations must be {_NAMES}, or a Dict or a Tuple of them, got {space}")
+    if not isinstance(action_space, _PLAIN_SPACES):
+        raise ValueError(f"The action space must be {_NAMES}, got {action_space}")
 
 
 def is_supported(space: spaces.Space, action_space: spaces.Space) -> bool:
@@ -27,16 +32,28 @@ def is_supported(space: spaces.Space, action_space: spaces.Space) -> bool:
     return True
 
 
-def n_outputs(action_space: Any) -> int:
-    return int(action_space.n) if isinstance(action_space, spaces.Discrete) else math.prod(action_space.shape)
+def is_continuous(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
+
+
+def choices(space: spaces.Space) -> list[tuple[int, int]]:
+    """For each number of a Discrete or a MultiDiscrete space: its first value, and how many it has."""
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return []
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return list(zip(np.ravel(space.start).tolist(), np.ravel(sizes).tolist(), strict=True))
+
+
+def n_outputs(action_space: spaces.Space) -> int:
+    return int(spaces.flatdim(action_space))
 
 
 def flatten(space: Any, observations: Any) -> np.ndarray:
     """One row per observation, laid out as `gymnasium.spaces.flatten` does: discrete values become one-hot."""
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return np.asarray(observations, dtype=np.float64).reshape(-1, math.prod(space.shape))
-    if isinstance(space, spaces.Dict):
-        return np.concatenate([flatten(part, observations[key]) for key, part in space.items()], axis=1)
+    if parts := parts_of(space):
+        return np.concatenate([flatten(part, observations[key]) for key, part in parts.items()], axis=1)
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
     values = np.reshape(observations, (-1, len(sizes))).astype(np.int64) - np.ravel(space.start)
     if ((values < 0) | (values >= sizes)).any():
@@ -44,13 +61,23 @@ def flatten(space: Any, observations: Any) -> np.ndarray:
     return np.concatenate([values[:, [index]] == np.arange(size) for index, size in enumerate(sizes)], axis=1).astype(float)
 
 
+def map_parts(space: spaces.Space, function: Any) -> Any:
+    """A Dict's or a Tuple's value, from `function(key, part)`."""
+    values = {key: function(key, part) for key, part in parts_of(space).items()}
+    return tuple(values.values()) if isinstance(space, spaces.Tuple) else values
+
+
 def unflatten(space: Any, rows: np.ndarray) -> Any:
     """A batch of observations, from `flatten`'s rows."""
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return rows.astype(space.dtype).reshape(-1, *space.shape)
-    if isinstance(space, spaces.Dict):
-        parts = np.split(rows, np.cumsum([spaces.flatdim(part) for part in space.values()])[:-1], axis=1)
-        return {key: unflatten(part, each) for (key, part), each in zip(space.items(), parts, strict=True)}
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-    values = np.column_stack([part.argmax(1) for part in np.split(rows, np.cumsum(sizes)[:-1], axis=1)])
+    if parts := parts_of(space):
+        columns = iter(np.split(rows, np.cumsum([spaces.flatdim(part) for part in parts.values()])[:-1], axis=1))
+        return map_parts(space, lambda _, part: unflatten(part, next(columns)))
+    ends = np.cumsum([size for _, size in choices(space)])
+    values = np.column_stack([part.argmax(1) for part in np.split(rows, ends[:-1], axis=1)])
     return (values.reshape(-1, *space.shape) + space.start).astype(space.dtype)
+
+
+def row_of(space: spaces.Space, batch: Any, index: int) -> Any:
+    return map_parts(space, lambda key, _: batch[key][index]) if parts_of(space) else batch[index]

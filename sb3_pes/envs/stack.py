@@ -9,10 +9,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import RecordEpisodeStatistics
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
 
 from sb3_pes.envs.normalization import Normalization
 from sb3_pes.envs.wrappers import monitors_of, recorders_of
+
+MAX_KEPT_EPISODES = 100_000
 
 
 class StandInVecEnv(VecEnv):
@@ -68,6 +70,13 @@ def write_records(env: gym.Env, records: Sequence[Records], end_times: np.ndarra
         _write(recorder, noted.of(has_ended), end_times[has_ended])
 
 
+def trim_monitors(env: gym.Env) -> None:
+    """Their lists would take gigabytes in a long run. Their files and totals stay whole."""
+    for monitor in monitors_of(env):
+        for column in (monitor.episode_returns, monitor.episode_lengths, monitor.episode_times):
+            del column[:-MAX_KEPT_EPISODES]
+
+
 class EnvStack:
     """`venv` with its outer `VecNormalize` and `VecMonitor` peeled off."""
 
@@ -84,6 +93,9 @@ class EnvStack:
                 break
         self.core = venv
         self.bypassed, self.inner = Normalization(outer), Normalization(venv)
+        while isinstance(venv, VecEnvWrapper):
+            venv = venv.venv
+        self.bottom: Any = venv  # beneath an adapter, this need not be a VecEnv
 
     @property
     def envs(self) -> list[gym.Env]:
@@ -99,7 +111,7 @@ class EnvStack:
     def unrecorded(self) -> Iterator[None]:
         """Episodes played meanwhile leave no trace in the envs' monitors."""
         with contextlib.ExitStack() as stack:
-            for monitor in (each for env in getattr(self.core.unwrapped, "envs", ()) for each in monitors_of(env)):
+            for monitor in (each for env in getattr(self.bottom, "envs", ()) for each in monitors_of(env)):
                 blank: dict[str, object] = {name: [] for name in ("episode_returns", "episode_lengths", "episode_times")}
                 blank |= {"results_writer": None, "total_steps": 0}
                 stack.callback(vars(monitor).update, {name: getattr(monitor, name) for name in blank})

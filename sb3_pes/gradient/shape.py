@@ -91,7 +91,9 @@ def _whitened(policy: DeterministicPolicy, reach: Reach, rng: np.random.Generato
         rank = int((strengths > weakest * strengths[0]).sum())
         spread = np.sqrt(min(1.0, (policy.n_inputs + 1) * policy.n_outputs / max(rank, 1)))
         basis = directions[:rank] / strengths[:rank, None] * inverse_sizes
-        changes = _TRIAL_SIGMA * typical_size(policy.action_space) * spread * rng.standard_normal((len(observations), rank)) @ basis
+        changes = (
+            _TRIAL_SIGMA * typical_size(policy.action_space) * spread * rng.standard_normal((len(observations), rank)) @ basis
+        )
         predicted = np.einsum("nap,np->na", jacobian.reshape(len(changes), policy.n_outputs, -1), changes)
         moved = (outputs(theta + changes)(observations) - outputs(theta)(observations)) / reach.actions / np.sqrt(len(inputs))
         if np.linalg.norm(moved - predicted) <= np.linalg.norm(predicted) / 2:

@@ -1,5 +1,6 @@
 """A policy as plain maths: what rollouts, `predict`, `forward` and the exporters follow."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from torch import nn
+
+from sb3_pes.envs.spaces import choices, is_continuous
 
 ACTIVATIONS: dict[type[nn.Module], str] = {nn.Tanh: "tanh", nn.ReLU: "relu"}
 _APPLY: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -136,13 +139,18 @@ class Controller:
 
 
 def action_numbers(space: spaces.Space, outputs: Array) -> Array:
-    """The numbers that make up each action, as rows."""
-    return outputs.argmax(1)[:, None] + int(space.start) if isinstance(space, spaces.Discrete) else outputs
+    """The numbers that make up each action, as rows: the largest output of each choice, a sign, or the nearest value."""
+    if ranges := choices(space):
+        ends = itertools.accumulate(size for _, size in ranges)
+        chosen = [outputs[:, end - size : end].argmax(1) + start for (start, size), end in zip(ranges, ends, strict=True)]
+        return (th if isinstance(outputs, th.Tensor) else np).stack(chosen, 1)
+    if isinstance(space, spaces.MultiBinary):
+        return outputs > 0
+    return outputs if is_continuous(space) else outputs.round() if isinstance(outputs, th.Tensor) else np.rint(outputs)
 
 
 def encode(space: spaces.Space, outputs: Array) -> Array:
     """Outputs as actions of `space`."""
-    if isinstance(space, spaces.Discrete):
-        return action_numbers(space, outputs)[:, 0]
-    typed = outputs.to(getattr(th, str(space.dtype))) if isinstance(outputs, th.Tensor) else outputs.astype(space.dtype)
+    numbers = action_numbers(space, outputs)
+    typed = numbers.to(getattr(th, str(space.dtype))) if isinstance(numbers, th.Tensor) else numbers.astype(space.dtype)
     return typed.reshape(-1, *space.shape or ())

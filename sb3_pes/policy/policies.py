@@ -1,41 +1,57 @@
 """Deterministic policies μ_θ. A policy owns θ, and always holds it unperturbed."""
 
+import contextlib
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
 from torch import nn
 from torch.utils._pytree import tree_map
 
 from sb3_pes import checks
-from sb3_pes.envs.spaces import flatten, n_outputs
+from sb3_pes.envs.spaces import is_continuous, n_outputs
 from sb3_pes.errors import DivergenceError
 from sb3_pes.policy.controller import Controller, DenseNetwork, Law, Normalizer, TorchNetwork, encode
+from sb3_pes.policy.observations import feature_tensor, features_of
 from sb3_pes.policy.statistics import Moments, ObservationStatistics, blend, standardizer
 
 type Affine = tuple[np.ndarray, np.ndarray | None]  # a weight and a bias
 
 
-class Sigma:
-    """What a policy asks for the scale of its noise. In a model, that is the model's rule."""
+class Owner(Protocol):
+    """What a policy asks of the model that it is in."""
 
-    shaper: Callable[[np.ndarray], np.ndarray] | None = None
-
-    def __init__(self, value: float | np.ndarray = 1.0) -> None:
-        self.value = value
+    @property
+    def sigma(self) -> float | np.ndarray: ...
 
     def spread(self, noise: np.ndarray) -> np.ndarray:
         """Rows of standard noise, as changes to θ or to the action."""
-        return self.value * noise if self.shaper is None else self.shaper(self.value * noise)
+
+    def outer_normalizer(self) -> Normalizer | None:
+        """That of a VecNormalize."""
+
+
+@dataclass
+class _Alone:
+    """Stands in for the model, in a policy that has none."""
+
+    sigma: float | np.ndarray
+    normalizer: Normalizer | None = None
+
+    def spread(self, noise: np.ndarray) -> np.ndarray:
+        return self.sigma * noise
+
+    def outer_normalizer(self) -> Normalizer | None:
+        return self.normalizer
 
 
 def _class_in(module: ModuleType, base: type, name: str, value: object) -> Any:
@@ -69,7 +85,7 @@ class DeterministicPolicy(BasePolicy):
         sigma: float | np.ndarray = 1.0,
         **kwargs: object,
     ) -> None:
-        checks.known(type(self).__name__, kwargs, ())
+        checks.known(type(self).__name__, kwargs, (), dict.fromkeys(("net_arch", "activation_fn"), "that is for MlpPolicy"))
         optimizer_class = _class_in(th.optim, th.optim.Optimizer, "optimizer_class", optimizer_class)
         super().__init__(observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs)
         if "lr" in self.optimizer_kwargs:
@@ -79,7 +95,8 @@ class DeterministicPolicy(BasePolicy):
                 raise TypeError(f"{type(self).__name__} overrides {method}, which training ignores: override make_network")
         self.clip_actions = checks.flag("clip_actions", clip_actions)
         self.normalize_obs = checks.flag("normalize_obs", normalize_obs)
-        self.exploration, self.sigma_source = exploration, Sigma(sigma)
+        self.exploration = exploration
+        self.owner: Owner = _Alone(sigma)
         self.n_inputs, self.n_outputs = spaces.flatdim(observation_space), n_outputs(action_space)
         self.network = self.make_network(self.n_inputs, self.n_outputs).double().eval()
         self.statistics = ObservationStatistics(self.n_inputs) if normalize_obs else None
@@ -90,10 +107,9 @@ class DeterministicPolicy(BasePolicy):
         self._places = {each: slice(*ends) for each, ends in zip(self.trainable, pairwise(starts), strict=True)}  # in θ
         self.n_parameters = starts[-1]
         self._bounds: tuple[np.ndarray, np.ndarray] | None = None
-        if self.clip_actions and isinstance(action_space, spaces.Box):
+        if isinstance(action_space, spaces.Box) and (self.clip_actions or not is_continuous(action_space)):
             self._bounds = action_space.low.ravel().astype(np.float64), action_space.high.ravel().astype(np.float64)
         self._parameter_noise = np.zeros((0, 0))
-        self.outer_normalizer: Callable[[], Normalizer | None] | None = None  # a VecNormalize's; the algorithm sets this
         self.seed_noise(None)
 
     @abstractmethod
@@ -102,7 +118,14 @@ class DeterministicPolicy(BasePolicy):
 
     @property
     def sigma(self) -> float | np.ndarray:
-        return self.sigma_source.value
+        return self.owner.sigma
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a policy leaves its model behind."""
+        alone = _Alone(self.sigma)
+        with contextlib.suppress(ValueError):  # statistics that can't be folded in
+            alone.normalizer = self.owner.outer_normalizer()
+        return super().__getstate__() | {"owner": alone}
 
     @cached_property
     def optimizer(self) -> th.optim.Optimizer:  # type: ignore[override]
@@ -245,7 +268,7 @@ class DeterministicPolicy(BasePolicy):
         layers = self._evaluator.unpack(theta) if isinstance(self._evaluator, DenseNetwork) else []
         if [activation for _, _, activation in layers] != ["identity"]:
             raise ValueError(f"Only a linear policy has gains, and this {type(self).__name__} is not one")
-        normalizer = (self.outer_normalizer and self.outer_normalizer()) or self.controller().normalizer
+        normalizer = self.owner.outer_normalizer() or self.controller().normalizer
         centre, scale, _ = normalizer or (np.zeros(self.n_inputs), np.ones(self.n_inputs), None)
         return layers[0][0], layers[0][1], centre, scale
 
@@ -295,26 +318,15 @@ class DeterministicPolicy(BasePolicy):
 
         Parameter noise is redrawn where `episode_start` is true, and at every call without it.
         """
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-            raise ValueError("predict got the tuple that a Gymnasium reset() returns: use `obs, info = env.reset()`")
-        space = self.observation_space
-        if not isinstance(observation, dict):
-            observation = np.asarray(observation)
-        is_batch = self.is_vectorized_observation(observation)
-        if isinstance(observation, dict):
-            observation = {key: maybe_transpose(np.asarray(observation[key]), part) for key, part in space.items()}  # type: ignore[attr-defined]
-        elif is_image_space(space):
-            observation = maybe_transpose(observation, space)
-
+        (features, is_batch), noise = features_of(self.observation_space, observation), None
         controller, theta = self.controller(), self.parameters_to_vector()
-        features, noise = flatten(space, observation), None
         if not deterministic and self.exploration == "parameter":
-            theta = theta + self.sigma_source.spread(self._noise_on_theta((len(features), len(theta)), episode_start))
+            theta = theta + self.owner.spread(self._noise_on_theta((len(features), len(theta)), episode_start))
         elif not deterministic:
-            noise = self.sigma_source.spread(self._rng.standard_normal((len(features), self.n_outputs)))
+            noise = self.owner.spread(self._rng.standard_normal((len(features), self.n_outputs)))
         law = controller.law(theta)
         outputs = law.outputs(law.inputs(features), noise)
-        if not isinstance(self.action_space, spaces.Box) and (np.isnan(features).any() or np.isnan(outputs).any()):
+        if not is_continuous(self.action_space) and (np.isnan(features).any() or np.isnan(outputs).any()):
             raise ValueError("The observation holds a NaN or an infinity, for which no discrete action is right")
         actions = encode(self.action_space, outputs)
         return (actions if is_batch else actions.squeeze(axis=0)), state
@@ -327,22 +339,10 @@ class DeterministicPolicy(BasePolicy):
         # The statistics are read from their buffer, so that a trace keeps them as parameters.
         normalizer = None if self.statistics is None else Normalizer(*self.statistics.coefficients.unbind())
         law = Law(normalizer, self.network, self._bounds and tree_map(partial(th.as_tensor, device=self.device), self._bounds))
-        return encode(self.action_space, law.outputs(law.inputs(_flatten_tensor(self.observation_space, obs))))
+        return encode(self.action_space, law.outputs(law.inputs(feature_tensor(self.observation_space, obs))))
 
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
         return self(observation, deterministic)
-
-
-def _flatten_tensor(space: Any, obs: Any) -> th.Tensor:
-    """`spaces.flatten`, in operations that torch can trace."""
-    if isinstance(space, spaces.Dict):
-        return th.cat([_flatten_tensor(part, obs[key]) for key, part in space.items()], dim=1)
-    rows = obs.reshape(obs.shape[0], -1)
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        values = np.concatenate([start + np.arange(size) for start, size in zip(np.ravel(space.start), sizes, strict=True)])
-        rows = rows[:, np.repeat(np.arange(len(sizes)), sizes).tolist()] == th.as_tensor(values, device=rows.device)
-    return rows.double()
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:
@@ -378,7 +378,7 @@ class LinearPolicy(DeterministicPolicy):
 class MlpPolicy(DeterministicPolicy):
     """A multilayer perceptron whose last layer starts at zero.
 
-    :param net_arch: the hidden layers' widths
+    :param net_arch: the hidden layers' widths, by default [64, 64]; or a dict that has them as "pi"
     :param activation_fn: a class from `torch.nn` or its name
     :param with_bias: give every layer a constant term
     """
@@ -387,11 +387,12 @@ class MlpPolicy(DeterministicPolicy):
         self,
         observation_space: spaces.Space,
         action_space: spaces.Space,
-        net_arch: Sequence[int] = (64, 64),
+        net_arch: Sequence[int] | dict[str, Sequence[int]] | None = None,
         activation_fn: type[nn.Module] | str = "Tanh",
         with_bias: bool = True,
         **kwargs: Any,
     ) -> None:
+        net_arch = (64, 64) if net_arch is None else net_arch.get("pi", net_arch) if isinstance(net_arch, dict) else net_arch
         if not isinstance(net_arch, list | tuple):
             raise ValueError(f"net_arch must be a list of layer widths, got {net_arch!r}")
         self.net_arch = [checks.count("net_arch", width) for width in net_arch]

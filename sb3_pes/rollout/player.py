@@ -4,14 +4,17 @@ import copy
 import dataclasses
 import functools
 import operator
+import os
+import sys
 import time
 
 import gymnasium as gym
 import numpy as np
+import torch as th
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 from sb3_pes.envs.normalization import coefficients
-from sb3_pes.envs.stack import EnvStack, Records, write_records
+from sb3_pes.envs.stack import EnvStack, Records, trim_monitors, write_records
 from sb3_pes.envs.wrappers import horizon_of, recorders_of
 from sb3_pes.errors import BackendError
 from sb3_pes.policy.controller import Controller, Normalizer
@@ -27,6 +30,7 @@ from sb3_pes.sim.vec_env import BatchedVecEnv
 from sb3_pes.trace.heap import Place
 from sb3_pes.trace.transfer import add_to
 
+_EPISODES_BETWEEN_TRIMS = 2000
 _own_settings = operator.attrgetter(*(field.name for field in dataclasses.fields(RolloutSettings)))
 
 
@@ -39,10 +43,20 @@ def _catch_up(
         add_to(env, place, changes[chosen].sum().item())
 
 
+_first_process = functools.cache(os.getpid)
+
+
+def _avoid_inherited_threads() -> None:
+    """In a forked child, torch would wait for ever for the threads that its parent had started."""
+    if _first_process() != os.getpid():
+        th.set_num_threads(1)
+
+
 class Player:
     """`backend` says what is in use and why. That can change when the env is edited."""
 
     def __init__(self, venv: VecEnv, settings: RolloutSettings) -> None:
+        _avoid_inherited_threads()
         self.venv, self._settings, self.stack = venv, settings, EnvStack(venv)
         core, requested, compile_contacts = self.stack.core, settings.backend, settings.compile_contacts
         if isinstance(core, BatchedVecEnv):
@@ -55,9 +69,10 @@ class Player:
         self._mirror = Mirror(core) if type(core) is SubprocVecEnv and requested != "env" else None
         self.backend = Backend(self.stack.envs, settings.n_episodes, requested, compile_contacts, core, mirror=self._mirror)
         self._kernels: dict[tuple, SimulatedEpisodes] = {}
+        self._process, self._untrimmed = os.getpid(), 0
 
     def serves(self, venv: VecEnv, settings: RolloutSettings) -> bool:
-        return venv is self.venv and _own_settings(settings) == _own_settings(self._settings)
+        return venv is self.venv and self._process == os.getpid() and _own_settings(settings) == _own_settings(self._settings)
 
     def follow_edits(self) -> None:
         self.backend.refresh()
@@ -95,7 +110,7 @@ class Player:
         if envs:
             return play_stepped(GymPool(envs), plan, limits)
         with self.stack.inner.frozen():
-            return play_stepped(VecPool(self.stack.core, self.stack.inner), plan, limits)
+            return play_stepped(VecPool(self.stack), plan, limits)
 
     def play(self, plan: Plan) -> Batch:
         start = time.time()
@@ -121,3 +136,13 @@ class Player:
         self.stack.record(batch.returns, batch.lengths, batch.end_times)
         self.stack.bypassed.add(*batch.observations)
         self.stack.inner.commit()
+        self._untrimmed += plan.n_episodes
+        if self._untrimmed >= _EPISODES_BETWEEN_TRIMS:
+            self.trim_monitors()
+
+    def trim_monitors(self) -> None:
+        core, self._untrimmed = self.stack.bottom, 0
+        for env in getattr(core, "envs", ()):
+            trim_monitors(env)
+        if isinstance(core, SubprocVecEnv) and not core.waiting and sys.exception() is None:
+            Mirror(core).call([trim_monitors] * core.num_envs)

@@ -8,8 +8,8 @@ from gymnasium import spaces
 from gymnasium.envs.mujoco import MujocoEnv
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_pes.envs.normalization import Normalization
 from sb3_pes.envs.spaces import flatten
+from sb3_pes.envs.stack import EnvStack
 from sb3_pes.errors import DivergenceError
 from sb3_pes.rollout.batch import Info
 from sb3_pes.sim.engine import INSTABILITIES
@@ -50,13 +50,14 @@ class GymPool:
 class VecPool:
     """A VecEnv. It steps all of its envs together and resets them by itself, so only `start` can seed."""
 
-    def __init__(self, venv: VecEnv, normalization: Normalization) -> None:
-        self._venv, self._normalization = venv, normalization
-        self.features = np.zeros((venv.num_envs, spaces.flatdim(venv.observation_space)))
+    def __init__(self, stack: EnvStack) -> None:
+        self._venv, self._bottom, self._normalization = stack.core, stack.bottom, stack.inner
+        self.features = np.zeros((self._venv.num_envs, spaces.flatdim(self._venv.observation_space)))
 
     def start(self, seeds: dict[int, int]) -> None:
         # `VecEnv.seed` gives consecutive seeds, and a mirrored pair needs equal ones.
-        self._venv.unwrapped._seeds = [seeds.get(slot) for slot in range(self._venv.num_envs)]
+        if isinstance(self._bottom, VecEnv):
+            self._bottom._seeds = [seeds.get(slot) for slot in range(self._venv.num_envs)]
         self.features = flatten(self._venv.observation_space, self._venv.reset())
 
     def restart(self, slot: int, seed: int) -> None:

@@ -1,6 +1,8 @@
 """The callback that brings a σ schedule to any algorithm."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -35,6 +37,8 @@ class SigmaScheduleCallback(BaseCallback):
     def _on_training_start(self) -> None:
         self._cleanup.close()
         model, self._rule = self.model, None
+        while getattr(vars(model.policy).get("set_training_mode"), "func", None) is not None:
+            model.policy.set_training_mode(True)  # releases another callback that an exception has left in place
         self.schedule = Schedule(self._settings, first_sigma(model), self._custom)
         if isinstance(getattr(model, "sigma_rule", None), PhasedSigma):
             model.sigma_is_default &= not self.schedule.has_set_sigma
@@ -47,7 +51,17 @@ class SigmaScheduleCallback(BaseCallback):
         self._counted_steps = model.num_timesteps
         self._cleanup.callback(setattr, model, "lr_schedule", model.lr_schedule)
         self._cleanup.callback(self._rule.finish)
+        self._has_rollout = False
+        vars(model.policy)["set_training_mode"] = functools.partial(self._before_training, model.policy.set_training_mode)
+        self._cleanup.callback(vars(model.policy).pop, "set_training_mode", None)
         self._on_rollout_start()
+
+    def _before_training(self, set_training_mode: Callable[[bool], None], mode: bool) -> None:
+        """An update whose rollout this callback didn't see belongs to a later `learn`: an exception has ended ours."""
+        if mode and not self._has_rollout:
+            self._cleanup.close()
+        self._has_rollout &= not mode
+        set_training_mode(mode)
 
     def _on_rollout_start(self) -> None:
         if self._rule is not None:
@@ -61,6 +75,7 @@ class SigmaScheduleCallback(BaseCallback):
 
     def _on_rollout_end(self) -> None:
         if self._rule is not None:
+            self._has_rollout = True
             self._rule.end_iteration(self.model.num_timesteps - self._counted_steps)
             self._counted_steps, self.model.sigma_schedule_position = self.model.num_timesteps, self._rule.position
             self.logger.record("train/phase", self._rule.phase)

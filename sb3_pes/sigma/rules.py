@@ -10,7 +10,6 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_pes import checks
-from sb3_pes.policy.policies import Sigma
 from sb3_pes.policy.units import typical_size
 from sb3_pes.sigma.schedule import Schedule
 
@@ -23,13 +22,16 @@ def default_sigma(exploration: str, action_space: spaces.Space | None, changing:
     return (_FIRST_SIGMA if changing else _FIXED_SIGMA)[exploration] * typical_size(action_space)
 
 
-class SigmaRule(Sigma):
+class SigmaRule:
     """A fixed σ, and the hooks by which other rules change it."""
 
     schedule: Schedule | None = None
     position = 0.0
     learning_rate: float | None = None  # in place of the model's
     enters_last_phases = False  # whether the next iteration is the first of a schedule's last three tenths
+
+    def __init__(self, value: float | np.ndarray = 1.0) -> None:
+        self.value = value
 
     def begin_iteration(self) -> None:
         """Settle the σ that the next episodes use."""

@@ -1,6 +1,9 @@
 """The `mujoco` physics back end: the real engine, through `mujoco.batch`."""
 
+import ctypes
 import functools
+import os
+import weakref
 from collections.abc import Collection, Sequence
 
 import mujoco
@@ -17,6 +20,18 @@ INSTABILITIES = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name i
 
 # `mj_rnePostConstraint` fills these, and a batch never calls it.
 _POST_CONSTRAINT = ("cacc", "cfrc_int", "cfrc_ext")
+_alive: weakref.WeakSet[EnginePhysics] = weakref.WeakSet()
+
+
+def _abandon_pools() -> None:
+    """A forked child has none of a pool's threads, so using a batch would wait for ever, and so would freeing it."""
+    for physics in _alive:
+        physics.is_lost = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(physics._batch))
+
+
+if hasattr(os, "fork"):
+    os.register_at_fork(after_in_child=_abandon_pools)
 
 
 class EnginePhysics(Physics):
@@ -36,6 +51,7 @@ class EnginePhysics(Physics):
             self._outputs = {name: self._batch.bind(name) for name in fields if name not in (*STATE, *_POST_CONSTRAINT)}
         except ValueError as error:
             raise BackendError(f"mujoco.batch refuses the model: {error}") from error
+        _alive.add(self)
         # A batch's outputs are read-only, and a row's must be set along with its state.
         for name in (*self._outputs, *self._post_fields):
             self.arrays[f"data.{name}"] = np.zeros((n, *np.shape(getattr(self._scratch, name))))

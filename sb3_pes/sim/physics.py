@@ -28,6 +28,7 @@ class Physics(ABC):
 
     name: str
     arrays: dict[str, np.ndarray]
+    is_lost = False  # whether it must be made anew
 
     def __init__(self, model: mujoco.MjModel, varying: Sequence[str]) -> None:
         self.model, self.varying = model, varying

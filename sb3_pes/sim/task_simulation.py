@@ -112,6 +112,8 @@ class TaskSimulation(Simulation):
         self.place(qpos[groups], qvel[groups], env_indices)
 
     def check_current(self, envs: Sequence[Any]) -> None:
+        if self.physics.is_lost:
+            raise Edited
         for env in envs:
             fields = self.blueprint.models.edits(env.unwrapped.model)
             if fields or self.blueprint.settings_of(env) != self.blueprint.settings or has_mujoco_callback():

@@ -49,7 +49,7 @@ class TracedSimulation(Simulation):
         return routine.stages(serve)
 
     def check_current(self, envs: Sequence[gym.Env]) -> None:
-        if self.physics is not None and has_mujoco_callback():
+        if self.physics is not None and (self.physics.is_lost or has_mujoco_callback()):
             raise Edited
         for env in envs:
             if any(edits := self.blueprint.edits(env)):

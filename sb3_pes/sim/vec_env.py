@@ -1,6 +1,7 @@
 """A batched simulation as an SB3 `VecEnv`."""
 
 import functools
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_pes import checks
-from sb3_pes.envs.spaces import flatten, is_supported, unflatten
+from sb3_pes.envs.pickling import pickled
+from sb3_pes.envs.spaces import flatten, is_supported, row_of, unflatten
 from sb3_pes.envs.stack import StandInVecEnv
 from sb3_pes.errors import BackendError
 from sb3_pes.sim.audit import Audit
@@ -52,6 +54,19 @@ class BatchedVecEnv(StandInVecEnv):
             traced and traced.resets_itself and traced.program.streams.is_only_gymnasiums and not traced.program.surviving
         ):
             self._separate()
+
+    def __getstate__(self) -> bytes:
+        """Each simulation goes into a real env, and its copy is compiled anew."""
+        self._separate()
+        for row in self._rows.tolist():
+            self._env(row)
+        _ = self.reset_infos
+        return pickled(vars(self) | {"_live": None})
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+        self._live = Backend(self.envs, self.num_envs, self.backend, self.compile_contacts, in_full=True)
+        self._rebuild(lambda: None, current=range(self.num_envs))
 
     @property
     def active_backend(self) -> str:
@@ -249,10 +264,7 @@ class BatchedVecEnv(StandInVecEnv):
             return infos
         observations = unflatten(self.observation_space, last[dones])
         for index, row in enumerate(np.flatnonzero(dones).tolist()):
-            if isinstance(observations, dict):
-                infos[row]["terminal_observation"] = {key: part[index] for key, part in observations.items()}
-            else:
-                infos[row]["terminal_observation"] = observations[index]
+            infos[row]["terminal_observation"] = row_of(self.observation_space, observations, index)
         return infos
 
     def render(self, mode: str | None = None, index: int = 0) -> Any:

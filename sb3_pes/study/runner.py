@@ -6,48 +6,42 @@ import io
 import json
 import queue
 import shutil
-import signal
 import tarfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import Any
 
 from joblib import cpu_count
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from sb3_pes.rollout.cluster import connect
+from sb3_pes.rollout.processes import BrokenProcessPool, Worker
+from sb3_pes.study.fingerprint import fingerprint
 from sb3_pes.study.grid import Run
 from sb3_pes.study.worker import RESULT_FILE, execute
 
 type Outcome = tuple[Run, tuple[bytes | None, str]]
 
 
-def _new_process() -> ProcessPoolExecutor:
-    # Ctrl-C must end the process: the zoo would swallow it and pass a partial run off as finished.
-    return ProcessPoolExecutor(1, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL))
-
-
 def _on_processes(runs: Sequence[Run], jobs: int) -> Iterator[Outcome]:
-    # One executor per process, so that a run which kills its process takes no other run along.
     jobs = min(jobs, len(runs))
     threads = max(1, cpu_count() // jobs)
-    executors = [_new_process() for _ in range(jobs)]
-    idle: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for index in range(jobs):
-        idle.put(index)
+    workers = [Worker(threads) for _ in range(jobs)]
+    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
 
     def attempt(run: Run) -> Outcome:
-        index = idle.get()
+        worker = idle.get()
         try:
-            return run, executors[index].submit(execute, run, threads).result()
+            return run, worker.submit(execute, run, threads).result()
         except BrokenProcessPool as error:
-            executors[index] = _new_process()
             return run, (None, f"{error}\nThe run's process died.")
         finally:
-            idle.put(index)
+            idle.put(worker)
 
     waiters = ThreadPoolExecutor(jobs)
     try:
@@ -55,12 +49,11 @@ def _on_processes(runs: Sequence[Run], jobs: int) -> Iterator[Outcome]:
             yield future.result()
     finally:
         waiters.shutdown(wait=False, cancel_futures=True)
-        for executor in executors:
-            executor.shutdown(kill_workers=True)
+        for worker in workers:
+            worker.kill()
 
 
-def _on_ray(runs: Sequence[Run], address: str) -> Iterator[Outcome]:
-    ray = connect(address)
+def _on_ray(runs: Sequence[Run], ray: Any) -> Iterator[Outcome]:
     task = ray.remote(num_cpus=1, max_retries=2)(execute)
     pending = {task.remote(run, 1): run for run in runs}
     while pending:
@@ -72,16 +65,20 @@ def _on_ray(runs: Sequence[Run], address: str) -> Iterator[Outcome]:
             yield run, (None, str(error))
 
 
-def _is_finished(run: Run, root: Path) -> bool:
+def _is_finished(run: Run, root: Path, fingerprints: dict[tuple[str, str], str]) -> bool:
     if not (folder := run.folder(root)).exists():
         return False
-    stored = json.loads((folder / RESULT_FILE).read_text())["run"] if (folder / RESULT_FILE).exists() else ""
+    result = json.loads((folder / RESULT_FILE).read_text()) if (folder / RESULT_FILE).exists() else {}
+    stored, key = result.get("run", ""), run.configuration.key
     if differences := [
         line[2:].strip() for line in difflib.ndiff(stored.splitlines(), run.signature().splitlines()) if line[0] in "+-"
     ]:
         raise ValueError(
             f"{folder} holds a run with other settings ({differences[0]}): remove it, or use another --log-folder"
         )
+    fingerprints[key] = now = fingerprints.get(key) or fingerprint(run.configuration)
+    if result.get("fingerprint", now) != now:
+        raise ValueError(f"{folder} was run before the env's code or model changed: remove it, or use another --log-folder")
     return True
 
 
@@ -100,7 +97,9 @@ def run_study(runs: Sequence[Run], root: Path, jobs: int | None, ray_address: st
     for folder, count in Counter(run.folder(root) for run in runs).items():
         if count > 1:
             raise ValueError(f"{count} runs would share {folder}: give configurations distinct names, and seeds only once")
-    todo, failed, console = [run for run in runs if not _is_finished(run, root)], [], Console(stderr=True, markup=False)
+    fingerprints: dict[tuple[str, str], str] = {}
+    todo = [run for run in runs if not _is_finished(run, root, fingerprints)]
+    failed, console = [], Console(stderr=True, markup=False)
     console.print(f"{len(runs)} runs, {len(runs) - len(todo)} already finished")
     if not todo:
         return []
@@ -109,7 +108,7 @@ def run_study(runs: Sequence[Run], root: Path, jobs: int | None, ray_address: st
         return run.configuration.hyperparams["n_timesteps"]
 
     todo.sort(key=size, reverse=True)
-    outcomes = _on_ray(todo, ray_address) if ray_address else _on_processes(todo, jobs or cpu_count())
+    outcomes = _on_ray(todo, connect(ray_address)) if ray_address else _on_processes(todo, jobs or cpu_count())
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), "remaining", TimeRemainingColumn()
     with contextlib.closing(outcomes), Progress(*columns, console=console, speed_estimate_period=3600) as progress:  # type: ignore[type-var]
         bar = progress.add_task("", total=sum(map(size, todo)))

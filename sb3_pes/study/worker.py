@@ -19,6 +19,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_pes.algorithms.loop import EpisodicPolicyGradient
 from sb3_pes.deploy.evaluation import evaluate_deployment
+from sb3_pes.study.fingerprint import fingerprint
 from sb3_pes.study.grid import Run
 from sb3_pes.zoo import register
 from sb3_pes.zoo.config import read_saved
@@ -68,7 +69,7 @@ def _train_and_evaluate(run: Run, scratch: Path) -> Path:
     sys.argv = ["train", "--algo", configuration.algo, "--env", configuration.env, "--seed", str(run.seed)]
     sys.argv += ["--conf-file", str(conf_file), "--log-folder", str(scratch)]
     sys.argv += ["--gym-packages", *configuration.gym_packages] if configuration.gym_packages else []
-    start = time.perf_counter()
+    digest, start = fingerprint(configuration), time.perf_counter()
     train()
     seconds = time.perf_counter() - start
 
@@ -81,6 +82,7 @@ def _train_and_evaluate(run: Run, scratch: Path) -> Path:
     env.close()
     curve.rename(folder / CURVE_FILE)
     result = {"run": run.signature(), "timesteps": model.num_timesteps, "seconds": seconds, **report.to_dict()}
+    result["fingerprint"] = digest
     (folder / RESULT_FILE).write_text(json.dumps(result, indent=1))
     return folder
 

@@ -36,6 +36,12 @@ def is_named_view(real: object) -> bool:
     return type(real).__module__.startswith("mujoco") and type(real).__name__.endswith("Views")
 
 
+def accessor_of(view: Any, data: mujoco.MjData) -> tuple[Any, str, int]:
+    """How to get a view like this one of `data` or its model: `getattr(struct, accessor)(index)`."""
+    name = type(view).__name__.removesuffix("Views")
+    return data if "MjData" in name else data.model, name.removeprefix("_MjData").removeprefix("_MjModel").lower(), view.id
+
+
 def array_fields(struct: object) -> Iterator[tuple[str, np.ndarray]]:
     for name in DATA_FIELDS if isinstance(struct, mujoco.MjData) else dir(struct):
         if name[0] != "_" and isinstance(array := getattr(struct, name, None), np.ndarray) and array.size:

@@ -10,7 +10,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from sb3_pes.trace.engine import Fields, is_named_view
+from sb3_pes.trace.engine import Fields, accessor_of, is_named_view
 from sb3_pes.trace.heap import GENERATORS, LIBRARIES, MAPPINGS, address, attributes_of, is_atom, memory_of, package_of
 
 
@@ -103,10 +103,8 @@ class _Copier:
             self._datas.append((value, Fields(value, value.model, value.model.opt)))
             return data
         if is_named_view(value) and self._datas:
-            data, name = self(self._datas[0][0]), type(value).__name__.removesuffix("Views")
-            owner = data if "MjData" in name else data.model
-            accessor = name.removeprefix("_MjData").removeprefix("_MjModel").lower()
-            return getattr(owner, accessor)(value.id)
+            struct, accessor, index = accessor_of(value, self(self._datas[0][0]))
+            return getattr(struct, accessor)(index)
         return value
 
 

@@ -3,6 +3,7 @@
 from sb3_pes.algorithms.classes import GPOMDP, PES, PGPE, SLPG
 from sb3_pes.algorithms.loop import EpisodicPolicyGradient
 from sb3_pes.zoo.manager import adapt_manager
+from sb3_pes.zoo.playing import adapt_players
 from sb3_pes.zoo.search import convert_trial, sampler_for
 
 ALGORITHMS: dict[str, type[EpisodicPolicyGradient]] = {"pes": PES, "slpg": SLPG, "gpomdp": GPOMDP, "pgpe": PGPE}
@@ -16,6 +17,7 @@ def register() -> None:
     if ALGOS.get("pes") is PES:
         return
     adapt_manager(exp_manager.ExperimentManager, ALGORITHMS)
+    adapt_players(ALGORITHMS)
     for name in ALGORITHMS:
         hyperparams_opt.HYPERPARAMS_SAMPLER[name] = sampler_for(name)
         hyperparams_opt.HYPERPARAMS_CONVERTER[name] = convert_trial

@@ -44,12 +44,15 @@ def read_saved(path: Path) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where YAML would silently keep the last."""
+    """Refuses a repeated key, where YAML would silently keep the last. A study's names stay as they were typed."""
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         node = super().compose_mapping_node(anchor)
         keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
+        for index, (key, value) in enumerate(node.value):
+            if key.value == "configurations" and isinstance(value, yaml.MappingNode):
+                for name, _ in value.value:
+                    name.tag = name.tag if name.value == "<<" else self.DEFAULT_SCALAR_TAG
             if key.value in keys[:index] and key.value != "<<":
                 raise ValueError(f"{key.value!r} is given twice in {self.name}, again on line {key.start_mark.line + 1}")
         return node

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import signal
 import sys
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -16,7 +18,8 @@ from sb3_pes import checks
 from sb3_pes.algorithms.loop import EpisodicPolicyGradient
 from sb3_pes.envs.wrappers import is_time_limit
 from sb3_pes.sigma.rules import default_sigma
-from sb3_pes.zoo.config import as_meant, check_entries, default_config, find_config, read_saved
+from sb3_pes.zoo.config import as_meant, check_entries, default_config, find_config
+from sb3_pes.zoo.resuming import CountOn, earlier_settings, saved_policy
 from sb3_pes.zoo.search import SIGMA_UNIT
 
 type Manager = Any  # the zoo's ExperimentManager: importing it would register this package, and its attributes are untyped
@@ -25,16 +28,6 @@ type Method = Callable[..., Any]
 _ZOO_EVAL_FREQ = 25_000
 _EVALUATIONS_PER_RUN = 20
 _ALL_PLOTS_RANGE = 2_000_000  # all_plots fails on a run whose first evaluation comes later
-
-
-def _earlier_settings(read: Method, manager: Manager) -> dict[str, Any]:
-    """What `-i` goes on with: the configuration of the model's run, or else nothing but a budget."""
-    path = Path(manager.trained_agent).parent / manager.env_name / "config.yml"
-    if path.is_file():
-        print(f"Loading hyperparameters from: {path}")
-        return dict(read_saved(path))
-    with contextlib.redirect_stdout(None):
-        return {"n_timesteps": read(manager)[0]["n_timesteps"]}
 
 
 def _read_hyperparameters(original: Method, manager: Manager) -> Any:
@@ -50,9 +43,10 @@ def _read_hyperparameters(original: Method, manager: Manager) -> Any:
     # The zoo would let any --env-kwargs replace all of the file's, the horizon included.
     command_kwargs, manager.env_kwargs = manager.env_kwargs, {}
     given = (
-        _earlier_settings(original, manager) | overrides if has_no_file and manager.continue_training else original(manager)[0]
+        earlier_settings(original, manager) | overrides if has_no_file and manager.continue_training else original(manager)[0]
     )
-    hyperparams = {"policy": "LinearPolicy"} | as_meant(given)
+    hyperparams = as_meant(given)
+    hyperparams.setdefault("policy", saved_policy(manager, hyperparams) if manager.continue_training else "LinearPolicy")
     if env_kwargs := {**(hyperparams.pop("env_kwargs", None) or {}), **command_kwargs}:
         # enjoy and record_video rebuild the env from the saved arguments.
         hyperparams["env_kwargs"] = manager.args.env_kwargs = env_kwargs
@@ -111,9 +105,27 @@ def _objective(original: Method, manager: Manager, trial: Any) -> Any:
     return original(manager, trial)
 
 
-def _learn(original: Method, manager: Manager, model: EpisodicPolicyGradient) -> None:
+def _interrupt(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one would cut the save short
+    raise KeyboardInterrupt
+
+
+def _until_sigterm(original: Method, *arguments: Any) -> None:
+    """A scheduler's SIGTERM ends the work as Ctrl-C does, unless the program has its own use for that signal."""
+    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _interrupt)
     try:
-        original(manager, model)
+        original(*arguments)
+    finally:
+        if signal.getsignal(signal.SIGTERM) is _interrupt:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _learn(original: Method, manager: Manager, model: EpisodicPolicyGradient) -> None:
+    if manager.continue_training:
+        manager.callbacks.append(CountOn())
+    try:
+        _until_sigterm(original, manager, model)
     except Exception:
         # θ is at its last good value, and the zoo saves only after a normal end.
         if model.iteration:
@@ -135,3 +147,4 @@ def adapt_manager(manager_class: type, algos: Collection[str]) -> None:
     replace("create_callbacks", _create_callbacks)
     replace("objective", _objective)
     replace("learn", _learn)
+    replace("hyperparameters_optimization", _until_sigterm)

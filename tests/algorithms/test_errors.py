@@ -53,13 +53,13 @@ def test_an_unknown_name_is_named(settings):
 @pytest.mark.parametrize(
     "env",
     [
-        Toy(action_space=spaces.MultiDiscrete([2, 2])),
-        Toy(action_space=spaces.Box(0, 3, (1,), int)),
-        Toy(observation_space=spaces.Tuple([spaces.Discrete(2)])),
+        Toy(action_space=spaces.Dict(valve=spaces.Discrete(2))),
+        Toy(observation_space=spaces.Text(5)),
+        Toy(observation_space=spaces.Tuple([spaces.Tuple([spaces.Discrete(2)])])),
     ],
 )
 def test_unsupported_spaces_are_named(env):
-    with pytest.raises(ValueError, match=r"got (MultiDiscrete|Box|Tuple)"):
+    with pytest.raises(ValueError, match=r"got (Dict|Text|Tuple)"):
         make("pgpe", env)
 
 

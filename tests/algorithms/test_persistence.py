@@ -32,7 +32,11 @@ def test_resuming_in_a_new_process_is_bit_for_bit():
     for variant, (algorithm, _) in VARIANTS.items():
         for backend in BACKENDS:
             for name, options in (("plain", PLAIN), ("default", {})):
-                options = options | {"backend": backend, "max_iterations": 5} | ({"iterations_per_phase": 2} if algorithm is PES else {})
+                options = (
+                    options
+                    | {"backend": backend, "max_iterations": 5}
+                    | ({"iterations_per_phase": 2} if algorithm is PES else {})
+                )
                 path = f"{algorithm.__name__}_{variant}_{backend}_{name}"
                 make(variant, **options).learn(10**6).save(path)
                 whole[path] = make(variant, **options | {"max_iterations": 20}).learn(10**6)

@@ -7,7 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import ROOT, SoftsignPolicy, make, python, reacher, record, theta, zoo, unprobed
+from support import ROOT, SoftsignPolicy, make, python, reacher, record, theta, unprobed, zoo
 from torch import nn
 
 from sb3_pes import GPOMDP, PES, PGPE, DeterministicPolicy

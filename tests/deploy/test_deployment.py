@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecNormalize
-from support import BACKENDS, EXPLORATIONS, RAW, Toy, make, reacher, theta, zoo, unprobed
+from support import BACKENDS, EXPLORATIONS, RAW, Toy, make, reacher, theta, unprobed, zoo
 
 from sb3_pes import PGPE, DeploymentCallback, evaluate_deployment, make_batched_env
 from sb3_pes.cli import main

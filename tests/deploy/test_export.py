@@ -40,6 +40,10 @@ def from_onnx(path, precision):
 def from_header(path, precision):
     discrete, dtype = "int model_act" in path.read_text(), np.dtype("f4" if precision == "float" else "f8")
     call = f"*action = ({precision})model_act(observation)" if discrete else "model_act(observation, action)"
+    if "long *action" in path.read_text():
+        call = (
+            "long whole[MODEL_ACTION_SIZE]; model_act(observation, whole); for (int i = 0; i < size; i++) action[i] = whole[i]"
+        )
     Path("shim.c").write_text(
         f'#include "{path}"\nint size = MODEL_ACTION_SIZE;\nint test(void) {{ return model_self_test(); }}\n'
         f"void act(const {precision} *observation, {precision} *action) {{ {call}; }}\n"
@@ -68,6 +72,11 @@ MODELS = {
         "pgpe", Toy(action_space=spaces.Discrete(3, start=-1)), "MlpPolicy", policy_kwargs={"activation_fn": "ReLU"}
     ),
     "dict, matrix": lambda: make("gpomdp", Toy(MIXED, spaces.Box(-1, 2, (2, 2)))),
+    "tuple, multi-discrete": lambda: make(
+        "pgpe", Toy(spaces.Tuple(MIXED.values()), spaces.MultiDiscrete([2, 4, 3], start=[0, -2, 1]))
+    ),
+    "multi-binary": lambda: make("gpomdp", Toy(action_space=spaces.MultiBinary(3))),
+    "integers": lambda: make("pgpe", Toy(action_space=spaces.Box(-1, 2, (2,), np.int16))),
     "VecNormalize": lambda: make("gpomdp", VecNormalize(make_vec_env(reacher), clip_obs=2)),
 }
 
@@ -197,9 +206,24 @@ def test_the_command_folds_in_a_runs_vec_normalize():
 
 
 @pytest.mark.parametrize(("suffix", "precision"), FORMATS)
-def test_a_nan_observation_gives_no_valid_discrete_action(suffix, precision):
-    model, observations = randomised(MODELS["relu, discrete"]()), np.array([[0.5, np.nan, 0.5], [0.5, 0.5, 0.5]])
+@pytest.mark.parametrize(("name", "invalid"), [("relu, discrete", [-2]), ("multi-binary", [-1] * 3), ("integers", [-2] * 2)])
+def test_a_nan_observation_gives_no_valid_discrete_action(name, invalid, suffix, precision):
+    model, observations = randomised(MODELS[name]()), np.array([[0.5, np.nan, 0.5], [0.5, 0.5, 0.5]])
     export(model, path := Path(f"model{suffix}"), precision)
-    assert RUNNERS[suffix](path, precision)(observations).ravel().tolist() == [-2, model.predict(observations[1], deterministic=True)[0]]
+    assert RUNNERS[suffix](path, precision)(observations).ravel().tolist() == [
+        *invalid,
+        *np.ravel(model.predict(observations[1], deterministic=True)[0]),
+    ]
     with pytest.raises(ValueError, match="NaN"):
         model.predict(observations, deterministic=True)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "given", "expected"),
+    [({"tau": 9000.0}, None, None), ({"dt": np.float32(0.1)}, None, 0.1), ({"dt": "fast"}, None, None), ({"dt": 1}, 0.5, 0.5)],
+)
+def test_the_control_period(attributes, given, expected):
+    vars(env := Toy()).update(attributes)
+    export(make("pgpe", env), "model.json", control_period=given)
+    assert json.loads(Path("model.json").read_text())["control_period"] == expected
+    assert make("pgpe", "CartPole-v1").env_record["control_period"] == 0.02

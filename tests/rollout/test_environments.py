@@ -12,7 +12,22 @@ from hypothesis import strategies as st
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecCheckNan, VecFrameStack, VecMonitor, VecNormalize
-from support import BACKENDS, RAW, ResidualPolicy, SoftsignPolicy, Toy, make, one_estimate, plain_returns, randomised, reacher, record, theta, unprobed
+from support import (
+    BACKENDS,
+    RAW,
+    ResidualPolicy,
+    SoftsignPolicy,
+    Toy,
+    make,
+    one_estimate,
+    plain_returns,
+    randomised,
+    reacher,
+    record,
+    theta,
+    unprobed,
+)
+from torch.utils._pytree import tree_map
 
 from sb3_pes import PES, LinearPolicy, MlpPolicy
 from sb3_pes.envs.spaces import flatten
@@ -24,12 +39,16 @@ OBSERVATIONS = {
     "multi-discrete": spaces.MultiDiscrete([2, 3]),
     "multi-binary": spaces.MultiBinary(3),
     "dict": spaces.Dict(position=spaces.Box(-1, 1, (2,)), mode=spaces.Discrete(2, start=1)),
+    "tuple": spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(2)]),
 }
 ACTIONS = {
     "matrix": spaces.Box(-1, 1, (2, 2)),
     "scalar": spaces.Box(-1, 1, ()),
     "unbounded": spaces.Box(-np.inf, np.inf, (1,)),
     "discrete": spaces.Discrete(3, start=-1),
+    "multi-discrete": spaces.MultiDiscrete([[2, 3]], start=[[1, -1]]),
+    "multi-binary": spaces.MultiBinary(3),
+    "integers": spaces.Box(0, 9, (2,), np.uint8),
 }
 
 
@@ -49,7 +68,7 @@ def test_it_learns_in_every_space(variant, observation, action):
     model = assert_learns(variant, lambda: Toy(OBSERVATIONS[observation], ACTIONS[action]), with_bias=True)
     venv = make_vec_env(lambda: Toy(OBSERVATIONS[observation], ACTIONS[action]), 3)
     batch = venv.reset()
-    tensors = {key: th.tensor(part) for key, part in batch.items()} if isinstance(batch, dict) else th.tensor(batch)
+    tensors = tree_map(th.tensor, batch)
     expected = model.predict(batch, deterministic=True)[0]
     assert expected.shape == (3, *ACTIONS[action].shape)
     np.testing.assert_allclose(model.policy(tensors, deterministic=True).detach(), expected, rtol=1e-6)
@@ -74,7 +93,12 @@ def test_flattening_agrees_with_gymnasium(space, seed):
 @pytest.mark.parametrize("variant", FIXED)
 @pytest.mark.parametrize(
     ("policy", "kwargs"),
-    [("MlpPolicy", {"net_arch": [8]}), ("MlpPolicy", {"net_arch": [8], "activation_fn": "ELU"}), (SoftsignPolicy, {}), (ResidualPolicy, {})],
+    [
+        ("MlpPolicy", {"net_arch": [8]}),
+        ("MlpPolicy", {"net_arch": [8], "activation_fn": "ELU"}),
+        (SoftsignPolicy, {}),
+        (ResidualPolicy, {}),
+    ],
 )
 def test_networks_learn(variant, policy, kwargs):
     assert_learns(variant, Toy, policy, **kwargs)

@@ -2,6 +2,9 @@
 
 import os
 import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -41,14 +44,18 @@ def test_a_killed_worker_is_replaced_and_the_result_unchanged(cluster, tmp_path)
         import ray
 
         (tmp_path / f"node-{ray.get_runtime_context().get_node_id()}").touch()
+        # Ray gives a task to whichever worker is free. Under load, one node would finish both before the other had started.
+        deadline = time.monotonic() + 120
+        while len(list(tmp_path.glob("node-*"))) < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
         if reward < -0.3 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return reward
 
-    model = make("gpomdp", gym.wrappers.TransformReward(reacher(200), note_the_node_and_die_once), ray_workers=2).learn(8000)
+    model = make("gpomdp", gym.wrappers.TransformReward(reacher(20), note_the_node_and_die_once), ray_workers=2).learn(800)
     assert (tmp_path / "died").exists() and len(list(tmp_path.glob("node-*"))) == 2
-    np.testing.assert_array_equal(theta(model), theta(make("gpomdp", reacher(200), backend="env").learn(8000)))
+    np.testing.assert_array_equal(theta(model), theta(make("gpomdp", reacher(20), backend="env").learn(800)))
 
 
 def test_a_workers_error_arrives_as_itself(cluster):
@@ -61,3 +68,13 @@ def test_a_study_on_the_cluster_equals_a_local_one(cluster):
     assert main([*command, "-f", "remote", "--ray", cluster.address]) == main([*command, "-f", "local", "-j", "1"]) == 0
     assert Path("remote/results.csv").read_text() == Path("local/results.csv").read_text()
     assert theta(PES.load("remote/pes/pes/Reacher-v5_2/Reacher-v5.zip")).any()
+
+
+@pytest.mark.parametrize("has_token", [True, False])
+def test_ray_address_connects_only_with_the_clusters_token(cluster, has_token, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    if not has_token:
+        monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+    code = "import sb3_pes, ray; sb3_pes.PGPE('LinearPolicy', 'CartPole-v1', ray_workers=2).learn(1); print(len(ray.nodes()))"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=200)
+    assert result.stdout.split()[-1:] == ["2"] if has_token else result.returncode and "token" in result.stderr

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sb3_contrib import ARS, TRPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
 from stable_baselines3.common.env_util import make_vec_env
 from support import make, record, unprobed
 
@@ -131,3 +131,13 @@ def test_it_anneals_ars(monkeypatch):
 def test_it_refuses_a_model_whose_noise_it_cannot_set(model):
     with pytest.raises(ValueError, match="no Gaussian noise to schedule"):
         model().learn(10, SigmaScheduleCallback())
+
+
+def test_sigma_is_learned_again_after_an_exception_has_ended_the_schedule():
+    def fail(*_):
+        raise KeyboardInterrupt
+
+    model = PPO("MlpPolicy", "Pendulum-v1", n_steps=64, seed=0)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(64, [SigmaScheduleCallback(1.0), ConvertCallback(fail)])
+    assert model.learn(64).policy.log_std.item() != 0 and "log_std" in dict(model.policy.named_parameters())

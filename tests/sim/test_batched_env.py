@@ -6,7 +6,7 @@ from sb3_contrib import ARS
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
-from support import make, unprobed
+from support import unprobed
 from tracing import Plant, assert_steps_like_the_env, batched
 
 from sb3_pes import BackendError, make_batched_env

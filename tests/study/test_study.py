@@ -1,7 +1,11 @@
 """`sb3-pes study` and `sb3-pes reproduce`."""
 
+import contextlib
 import json
 import shutil
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +18,9 @@ from sb3_pes import PES, evaluate_deployment
 from sb3_pes.cli import main
 from sb3_pes.study import paper
 from sb3_pes.study.figures import mean_curves
-from sb3_pes.study.grid import Run
+from sb3_pes.study.fingerprint import fingerprint
+from sb3_pes.study.grid import Run, configure, read_study
+from sb3_pes.study.runner import run_study
 from sb3_pes.study.worker import execute
 
 STUDY = """\
@@ -120,3 +126,51 @@ def test_slpg_ends_on_reacher_at_the_papers_sigma(exploration, sigma):
     Path("run.tar").write_bytes(execute(Run(configuration, 0, 10), threads=2)[0])
     shutil.unpack_archive("run.tar", filter="data")
     assert json.loads(Path("result.json").read_text())["sigma"] == pytest.approx(sigma, rel=0.1)
+
+
+def test_names_stay_as_they_were_typed():
+    names = ["off", "0.10", "1e3", "null", "2027-01-01"]
+    Path("study.yml").write_text(
+        "envs: Reacher-v5\nconfigurations:\n" + "".join(f"  {each}: {{algo: pes}}\n" for each in names)
+    )
+    assert [each.name for each in read_study(Path("study.yml"))] == names
+
+
+OWN_ENV = """
+import gymnasium, os, pathlib, gymnasium.envs.classic_control as classic
+class Own(classic.CartPoleEnv):
+    def reset(self, **options):
+        self.gravity = 9.8
+        pathlib.Path(f"worker-{os.getpid()}").touch()
+        return super().reset(**options)
+gymnasium.register("Own-v0", Own, max_episode_steps=20)
+"""
+OWN_STUDY = [sys.executable, "-c", "import sb3_pes.cli as c; exit(c.main())", "study", "--algo", "pes", "--env", "Own-v0"]
+OWN_STUDY += ["--gym-packages", "own", "--seeds", "1", "--eval-episodes", "2"]
+
+
+def test_an_edit_to_the_envs_code_is_noticed_but_a_comment_is_not(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    digests = []
+    for source in (OWN_ENV, f"# A comment\n{OWN_ENV}", OWN_ENV.replace("9.8", "1.62")):
+        Path("own.py").write_text(source)
+        digests.append(fingerprint(configure("a", "Own-v0", "pes", gym_packages=["own"])))
+    assert digests[0] == digests[1] != digests[2]
+    run = Run(configure("a", "Own-v0", "pes", gym_packages=["own"]), 0, 2)
+    run.folder(tmp_path).mkdir(parents=True)
+    (run.folder(tmp_path) / "result.json").write_text(json.dumps({"run": run.signature(), "fingerprint": digests[0]}))
+    with pytest.raises(ValueError, match="before the env's code or model changed"):
+        run_study([run], tmp_path, 1, None)
+
+
+def test_a_killed_study_leaves_no_worker():
+    Path("own.py").write_text(OWN_ENV)
+    with subprocess.Popen([*OWN_STUDY, "-n", "1000000000"]) as study:
+        while study.poll() is None and not (found := list(Path().glob("worker-*"))):
+            time.sleep(0.1)
+        study.kill()
+    status, deadline = Path(f"/proc/{found[0].name.split('-')[1]}/status"), time.monotonic() + 20
+    with contextlib.suppress(OSError):
+        while "zombie" not in status.read_text():
+            assert time.monotonic() < deadline
+            time.sleep(0.1)

@@ -236,7 +236,8 @@ def exceptions(x, rng):
 @pytest.mark.parametrize(
     "function",
     [
-        early_returns, while_on_data, rejection, long_loop, counted_by_data, aliases, memory_order, default_dicts, integer_arrays, containers, options,
+        early_returns, while_on_data, rejection, long_loop, counted_by_data,
+    aliases, memory_order, default_dicts, integer_arrays, containers, options,
         objects, closures, exceptions,
     ],
 )  # fmt: skip

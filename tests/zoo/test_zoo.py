@@ -12,7 +12,9 @@ import pandas as pd
 import pytest
 import yaml
 from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.vec_env import VecNormalize
 from support import BACKENDS, ROOT, python, theta, zoo
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_pes import PES, DivergenceError
 from sb3_pes.zoo import ALGORITHMS
@@ -271,3 +273,38 @@ def test_files_as_people_type_them(content):
 def test_a_bad_file_names_the_cause(config, message):
     with pytest.raises((ValueError, TypeError), match=message):
         train(config=config)
+
+
+def test_sigterm_saves_the_run_even_where_ctrl_c_is_ignored():
+    command = [sys.executable, "-u", "-m", "rl_zoo3.train", "--algo", "pes", "--env", "Reacher-v5", "-n", "2000000000"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)
+    ) as process:
+        next(line for line in process.stdout if "iterations  " in line)
+        process.terminate()
+        process.communicate(timeout=60)
+    assert PES.load(RUN / "Reacher-v5.zip").iteration > 0
+
+
+def test_enjoy_plays_a_checkpoint_with_its_own_statistics(monkeypatch):
+    train("  normalize: true\n", "--save-freq 200 -n 2000")
+    envs, reset = [], VecNormalize.reset
+    monkeypatch.setattr(VecNormalize, "reset", lambda env: envs.append(env) or reset(env))
+    enjoy("--load-checkpoint 400"), enjoy()
+    assert [round(env.obs_rms.count) for env in envs] == [400, 2000]
+
+
+@pytest.mark.parametrize("change", ["policy:'MlpPolicy'", "policy_kwargs:dict(with_bias=False)"])
+def test_resuming_refuses_another_policy_and_leaves_no_folder(change):
+    train()
+    with pytest.raises(ValueError, match="can't change the policy"):
+        zoo("train", f"--algo pes --env Reacher-v5 -i {RUN}/Reacher-v5.zip -params {change}")
+    assert list(RUN.parent.iterdir()) == [RUN]
+
+
+def test_resuming_records_the_models_policy_counts_on_and_starts_a_rate_again():
+    PES("MlpPolicy", "Reacher-v5", policy_kwargs={"net_arch": [2]}, sigma_max=0.1).learn(1600).save("start")
+    zoo("train", "--algo pes --env Reacher-v5 -i start.zip -n 1600 -tb board -params learning_rate:'lin_0.4'")
+    rates = EventAccumulator(str(next(Path("board").rglob("events.*")))).Reload().Scalars("train/learning_rate")
+    assert [(each.step, round(each.value, 3)) for each in rates] == [(2400, 0.4), (3200, 0.2)]
+    assert "MlpPolicy" in (RUN / "Reacher-v5/config.yml").read_text()
