@@ -13,6 +13,25 @@ from sb3_pes.sigma.schedule import Custom, PhaseSettings, Schedule
 from sb3_pes.sigma.targets import first_sigma, is_ars, sigma_setter
 
 
+class _UpdateWatch:
+    """Stands in for a policy's `set_training_mode`, since SB3 doesn't tell callbacks when an exception ends `learn`.
+
+    An update whose rollout the callback didn't see belongs to a later `learn`, which must get its own σ back.
+    """
+
+    def __init__(self, policy: Any, release: Callable[[], None]) -> None:
+        self._policy, self.release, self.has_rollout = policy, release, False
+
+    def __call__(self, mode: bool) -> None:
+        if mode and not self.has_rollout:
+            self.release()
+        self.has_rollout &= not mode
+        type(self._policy).set_training_mode(self._policy, mode)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, (type(self._policy).set_training_mode, self._policy)
+
+
 class SigmaScheduleCallback(BaseCallback):
     """Lowers the exploration noise in phases. It takes the arguments of `PhaseSettings`, as PES does.
 
@@ -37,8 +56,8 @@ class SigmaScheduleCallback(BaseCallback):
     def _on_training_start(self) -> None:
         self._cleanup.close()
         model, self._rule = self.model, None
-        while getattr(vars(model.policy).get("set_training_mode"), "func", None) is not None:
-            model.policy.set_training_mode(True)  # releases another callback that an exception has left in place
+        if isinstance(earlier := vars(model.policy).get("set_training_mode"), _UpdateWatch):
+            earlier.release()
         self.schedule = Schedule(self._settings, first_sigma(model), self._custom)
         if isinstance(getattr(model, "sigma_rule", None), PhasedSigma):
             model.sigma_is_default &= not self.schedule.has_set_sigma
@@ -51,17 +70,9 @@ class SigmaScheduleCallback(BaseCallback):
         self._counted_steps = model.num_timesteps
         self._cleanup.callback(setattr, model, "lr_schedule", model.lr_schedule)
         self._cleanup.callback(self._rule.finish)
-        self._has_rollout = False
-        vars(model.policy)["set_training_mode"] = functools.partial(self._before_training, model.policy.set_training_mode)
+        self._watch = vars(model.policy)["set_training_mode"] = _UpdateWatch(model.policy, self._cleanup.close)
         self._cleanup.callback(vars(model.policy).pop, "set_training_mode", None)
         self._on_rollout_start()
-
-    def _before_training(self, set_training_mode: Callable[[bool], None], mode: bool) -> None:
-        """An update whose rollout this callback didn't see belongs to a later `learn`: an exception has ended ours."""
-        if mode and not self._has_rollout:
-            self._cleanup.close()
-        self._has_rollout &= not mode
-        set_training_mode(mode)
 
     def _on_rollout_start(self) -> None:
         if self._rule is not None:
@@ -75,7 +86,7 @@ class SigmaScheduleCallback(BaseCallback):
 
     def _on_rollout_end(self) -> None:
         if self._rule is not None:
-            self._has_rollout = True
+            self._watch.has_rollout = True
             self._rule.end_iteration(self.model.num_timesteps - self._counted_steps)
             self._counted_steps, self.model.sigma_schedule_position = self.model.num_timesteps, self._rule.position
             self.logger.record("train/phase", self._rule.phase)

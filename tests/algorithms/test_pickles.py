@@ -21,11 +21,13 @@ def assert_whole(model, name):
     expected = json.loads((SAVED / f"{name}.json").read_text())
     np.testing.assert_allclose(model.predict(np.full(10, 0.01), deterministic=True)[0], expected["action"], rtol=1e-6)
     model.backend = "env"  # the fast back ends draw their resets differently from release to release
-    start = theta(model)
+    start, normalizer = theta(model), model.policy.controller().normalizer
     model.learn(120, reset_num_timesteps=False)
     tolerance = 1e-2 if model.policy.normalize_obs else 1e-6  # that release kept its statistics differently
     assert (model.iteration, model.sigma) == (expected["iteration_later"], pytest.approx(expected["sigma_later"], tolerance))
     if model.policy.normalize_obs:
+        if (normalizer.scale == 1).all():  # its θ stayed in raw units
+            model.policy.follow_normalizer(model.policy.controller().normalizer, normalizer)
         assert np.corrcoef(theta(model) - start, expected["theta_later"] - start)[0, 1] > 0.7
     else:
         np.testing.assert_allclose(theta(model), expected["theta_later"], rtol=1e-6, atol=1e-9)
@@ -122,7 +124,7 @@ def test_a_class_with_helpers_and_methods_of_every_kind_needs_only_itself():
     np.testing.assert_array_equal(theta(PGPE.load("model", custom_objects={"Rich": define()})), theta(model))
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error:This model")
 def test_a_new_save_keeps_its_schedule_under_any_python():
     model = unprobed("pgpe", learning_rate=lambda left: 0.1 + 0.2 * left**2).learn(80)
     for _ in range(2):

@@ -138,7 +138,7 @@ def test_natural_gradient_solves_the_fisher_system_and_steps_one_sigma(policy):
 
 
 def test_natural_gradient_on_parameters_weighs_each_by_its_own_sigma():
-    model = unprobed("slpg-parameter", Toy(), backend="env", sigma_per_dimension=True, policy_kwargs=RAW)
+    model = unprobed("slpg-parameter", Toy(), backend="env", sigma_per_dimension=True, policy_kwargs={"normalize_obs": False})
     model.sigma_rule.xi.data = th.linspace(-3, 0, model.noise_size, dtype=th.float64)
     estimate, information = one_estimate(model)[2], np.diag(model.sigma**-2)
     expected = np.linalg.solve(information, estimate.theta)
