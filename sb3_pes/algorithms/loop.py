@@ -3,10 +3,7 @@
 import contextlib
 import copy
 import functools
-import signal
-import threading
 import warnings
-from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -32,25 +29,9 @@ from sb3_pes.rollout.player import Player
 from sb3_pes.sigma.callback import SigmaScheduleCallback
 from sb3_pes.sigma.rules import PhasedSigma
 from sb3_pes.sigma.schedule import Schedule
+from sb3_pes.signals import uninterrupted
 
 _thread_pools = functools.cache(ThreadpoolController)
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold a Ctrl-C or a SIGTERM back until the block is through."""
-    received: list[int] = []
-    # Only a handler written in Python can leave the process running with half an update.
-    held = [number for number in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(number))]
-    held = held if threading.current_thread() is threading.main_thread() else []
-    handlers = [signal.signal(number, lambda number, _: received.append(number)) for number in held]
-    try:
-        yield
-    finally:
-        for number, handler in zip(held, handlers, strict=True):
-            signal.signal(number, handler)
-        for each in received:
-            signal.raise_signal(each)
 
 
 class EpisodicPolicyGradient(SavedModel):
@@ -79,7 +60,7 @@ class EpisodicPolicyGradient(SavedModel):
         """A batch from the same resets as every other probe. It counts, but nothing learns from it."""
         plan = self._draw_noise(player, noise.times(self.sigma), is_probe=True)
         batch = player.play(plan)
-        with _uninterrupted():
+        with uninterrupted():
             self._count(player, plan, batch)
         return batch
 
@@ -129,7 +110,7 @@ class EpisodicPolicyGradient(SavedModel):
         settling = self._settling if self.learning_rate == DEFAULT_STEP and not self.sigma_rule.learning_rate else None
         rate *= settling["share"] if settling else 1
         logs.record_update(self, rate, estimate)
-        with _uninterrupted():
+        with uninterrupted():
             # In this order, a step made for observations that have since grown is not magnified with them.
             self.policy.update_statistics(batch.observations)
             self._count(player, plan, batch)

@@ -1,5 +1,6 @@
 """One traced function, run over chosen rows of a set of arrays, on several threads."""
 
+import contextlib
 import ctypes
 import math
 import time
@@ -9,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from sb3_pes.jit import frame, native
+from sb3_pes.jit import frame, host, native
 from sb3_pes.jit.arrays import Traced, traced
-from sb3_pes.jit.graph import Graph, Scalar, cast
+from sb3_pes.jit.graph import Graph, Scalar, cast, walk
+from sb3_pes.signals import uninterrupted
 
-WIDTH = 8
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 # Waking a thread takes about a third of this, so shorter calls stay on the caller's.
@@ -77,9 +78,10 @@ class Kernel:
     def __init__(self, function: Callable[[Any], None], arrays: Mapping[str, np.ndarray], going: str | None) -> None:
         rows = TracedRows(arrays)
         function(rows)
-        self._width = WIDTH
+        self._width = native.vector_width()
         source, names = frame.source(rows.graph, rows.stores, cast(rows.get(going, 0), bool) if going else True, self._width)
         self._engine = native.load(source)
+        self._calls_python = any(node.op == "host" for node in walk(rows.graph.nodes))
         self._run = _SIGNATURE(self._engine.get_function_address("run"))
         self._arrays = [arrays[name] for name in names]  # the table points into these
         self._table = np.array([(array.ctypes.data, *(*array.strides, 0)[:2]) for array in self._arrays], dtype=np.int64)
@@ -88,7 +90,10 @@ class Kernel:
 
     def _work(self, ids: np.ndarray, steps: int, next_row: ctypes.c_int64) -> float:
         start = time.perf_counter()
-        self._run(self._table_address, ids.ctypes.data, len(ids), steps, ctypes.byref(next_row))
+        # An exception that a signal raised on the way back into Python would be lost.
+        with uninterrupted() if self._calls_python else contextlib.nullcontext():
+            self._run(self._table_address, ids.ctypes.data, len(ids), steps, ctypes.byref(next_row))
+            host.raise_pending()
         return time.perf_counter() - start
 
     def __call__(self, ids: np.ndarray, steps: int, max_threads: int) -> None:

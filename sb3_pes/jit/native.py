@@ -29,6 +29,11 @@ def _host() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
+def vector_width() -> int:
+    """How many rows a kernel takes at a time. On ARM that is two registers' worth, which hides their latency."""
+    return 8 if "+avx512f" in _host()[1].split(",") else 4
+
+
 def _machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

@@ -50,6 +50,17 @@ ret <{W} x {result}> %vector
 }}
 """
 
+_GATHERING = """
+define internal {I} @gather.lanes(<{W} x ptr> %at, {B} %mask) {inlining} nounwind {{
+%values = call {I} @llvm.masked.gather(<{W} x ptr> align 8 %at, {B} %mask, {I} zeroinitializer)
+ret {I} %values
+}}
+define internal void @scatter.lanes({F} %values, <{W} x ptr> %at, {B} %mask) {inlining} nounwind {{
+call void @llvm.masked.scatter({F} %values, <{W} x ptr> align 8 %at, {B} %mask)
+ret void
+}}
+"""
+
 
 class Renderer:
     """The frame around the lines defines `%live`, each "load" node, and for each array in `arrays` its
@@ -60,6 +71,8 @@ class Renderer:
         self.types = {"W": width} | {
             letter: f"<{width} x {element}>" for letter, element in zip("BIFS", ("i1", "i64", "double", "float"), strict=True)
         }
+        # Only AVX-512 has these as instructions. Elsewhere each takes a branch a lane, which is slow to compile inline.
+        self._gathering = _GATHERING.format(inlining="alwaysinline" if width == 8 else "noinline", **self.types)
         self.lines: list[str] = []
         self.allocations: list[str] = []
         self.definitions: dict[str, str] = {}
@@ -129,26 +142,67 @@ class Renderer:
         self._enter(after)
 
     def _merged(self, node: Node) -> None:
-        (before, last), skipped = (
-            self._blocks_around[node.detail],
-            self.name(node.operands[1]) if node.operands[1:] else "undef",
-        )
-        phi = "{r} = phi {T} [{0}, {last}], [{skipped}, {before}]"
-        self._write(phi, node, T=self.vector(node.type), before=before, last=last, skipped=skipped)
+        before, last = self._blocks_around[node.detail]
+        self._write("{r} = phi {T} [{0}, {last}], [{1}, {before}]", node, T=self.vector(node.type), before=before, last=last)
+
+    def _column(self, node: Node) -> None:
+        self.allocations.append(f"{self.name(node)} = alloca {self.vector(node.type)}, i64 {node.detail}")
+
+    def _cell(self, node: Node, element: str, memory: str) -> None:
+        """The address of the row that the first operand names. That is the same in every lane."""
+        template = "{r}.row = extractelement {I} {0}, i32 0\n{r}.at = getelementptr {E}, ptr {memory}, i64 {r}.row"
+        self._write(template, node, E=element, memory=memory)
+
+    def _put(self, node: Node) -> None:
+        self._cell(node, self.types["I"], self.name(node.detail))
+        self._write("store {value}, ptr {r}.at", node, value=self.typed(node.operands[1]))
+
+    def _get(self, node: Node) -> None:
+        self._cell(node, self.types["I"], self.name(node.detail))
+        self._write("{r} = load {T}, ptr {r}.at", node, T=self.vector(node.type))
+
+    def _constants(self, content: bytes) -> str:
+        text = "\\" + content.hex("\\")
+        table = self.definitions.setdefault(text, f"@table{len(self.definitions)}").split()[0]
+        self.definitions[text] = f'{table} = private constant [{len(content)} x i8] c"{text}", align 8'
+        return table
+
+    def _broadcast(self, node: Node) -> None:
+        template = """{r}.one = load {E}, ptr {r}.at
+            {r}.first = insertelement {T} poison, {E} {r}.one, i32 0
+            {r} = shufflevector {T} {r}.first, {T} poison, <{W} x i32> zeroinitializer"""
+        self._write(template, node, T=self.vector(node.type), E=ELEMENTS[node.type or int])
+
+    def _lookup(self, node: Node) -> None:
+        self._cell(node, "i64", self._constants(node.detail))
+        self._broadcast(node)
+
+    def _host(self, node: Node) -> None:
+        """The operands are the mask, the function's address and its inputs. The outputs follow those in the block."""
+        name, inputs = self.name(node), node.operands[2:]
+        self.allocations.append(f"{name} = alloca {self.types['F']}, i64 {len(inputs) + node.detail}")
+        self.lines.append(f"call void @llvm.memset(ptr {name}, i8 0, i64 {8 * self._width * (len(inputs) + node.detail)}, i1 0)")
+        for index, value in enumerate(inputs):
+            self.lines.append(f"{name}.{index} = getelementptr {self.types['F']}, ptr {name}, i64 {index}")
+            self.lines.append(f"store {self.typed(value)}, ptr {name}.{index}")
+        template = """{r}.lanes = and {B} {0}, %live
+            {r}.bits = bitcast {B} {r}.lanes to i{W}
+            {r}.wide = zext i{W} {r}.bits to i64
+            {r}.address = extractelement {I} {1}, i32 0
+            {r}.function = inttoptr i64 {r}.address to ptr
+            call void {r}.function(ptr {r}, i64 {W}, i64 {r}.wide)"""
+        self._write(template, node)
+
+    _result = _get
 
     def _load(self, node: Node) -> None:
         pass
 
     def _shared(self, node: Node) -> None:
         """A column of an array whose rows are all one."""
-        template = """{r}.at = getelementptr i64, ptr {array}, i64 {column}
-            {r}.one = load {E}, ptr {r}.at
-            {r}.first = insertelement {T} poison, {E} {r}.one, i32 0
-            {r} = shufflevector {T} {r}.first, {T} poison, <{W} x i32> zeroinitializer"""
         name, column = node.detail
-        self._write(
-            template, node, array=self.array(name), column=column, T=self.vector(node.type), E=ELEMENTS[node.type or int]
-        )
+        self._write("{r}.at = getelementptr i64, ptr {array}, i64 {column}", node, array=self.array(name), column=column)
+        self._broadcast(node)
 
     def _address(self, node: Node) -> None:
         """Of `array[row, index, column]`, where the index is the first operand."""
@@ -159,7 +213,8 @@ class Renderer:
         self._write(template, node, array=self.array(node.detail[0]), column=node.detail[1])
 
     def _gather(self, node: Node) -> None:
-        template = "{r} = call {T} @llvm.masked.gather(<{W} x ptr> align 8 {r}.at, {B} %live, {T} zeroinitializer)"
+        self.definitions["gather"] = self._gathering
+        template = "{r}.bits = call {I} @gather.lanes(<{W} x ptr> {r}.at, {B} %live)\n{r} = bitcast {I} {r}.bits to {T}"
         self._write(template, node, T=self.vector(node.type))
 
     def _fetch(self, node: Node) -> None:
@@ -168,7 +223,8 @@ class Renderer:
 
     def _record(self, node: Node) -> None:
         self._address(node)
-        self._write("call void @llvm.masked.scatter({F} {1}, <{W} x ptr> align 8 {r}.at, {B} %live)", node)
+        self.definitions["gather"] = self._gathering
+        self._write("call void @scatter.lanes({F} {1}, <{W} x ptr> {r}.at, {B} %live)", node)
 
     def _pick(self, node: Node) -> None:
         name, (index, *options) = self.name(node), node.operands
@@ -180,10 +236,7 @@ class Renderer:
             lanes = ", ".join(f"i64 {lane}" for lane in range(self._width))
             address = f"[{self._width} x i64], ptr {name}.table, {self.typed(index)}, {self.types['I']} <{lanes}>"
         else:
-            content = "\\" + np.array(options, node.type).tobytes().hex("\\")
-            table = self.definitions.setdefault(content, f"@table{len(self.definitions)}").split()[0]
-            self.definitions[content] = f'{table} = private constant [{8 * len(options)} x i8] c"{content}", align 8'
-            address = f"i64, ptr {table}, {self.typed(index)}"
+            address = f"i64, ptr {self._constants(np.array(options, node.type).tobytes())}, {self.typed(index)}"
         self.lines.append(f"{name}.at = getelementptr {address}")
         self._gather(node)
 

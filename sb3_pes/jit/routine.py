@@ -78,6 +78,9 @@ class Routine:
         """The arrays that it reads ("load") or writes before its end ("store")."""
         return {node.detail[0] for node in self._needed if node.op == op}
 
+    def columns_read(self, array: str) -> set[int]:
+        return {node.detail[1] for node in self._needed if node.op == "load" and node.detail[0] == array}
+
     @property
     def size(self) -> int:
         return len(self._needed)

@@ -89,7 +89,7 @@ RULES |= {
     "multiply": [_times_one, partial(_into_selection, "multiply")],
     "divide": [lambda a, b: apply("multiply", a, 1 / b) if type(b) is float and math.frexp(b)[0] == 0.5 else None],
     "fast_add": [_plus_zero],
-    "fast_subtract": [lambda a, b: a if _is(b, 0) else -b if _is(a, 0) else None],
+    "fast_subtract": [lambda a, b: a if _is(b, 0) else -b if _is(a, 0) else type_of(a)(0) if a is b else None],
     "fast_multiply": [_either_way(lambda a, b: type_of(a)(0) if _is(b, 0) else None), _times_one],
     "fast_divide": [lambda a, b: 0.0 if _is(a, 0) else a * apply("divide", 1.0, b) if type(b) is float else None],
     "negative": [lambda a: a.operands[0] if _made_by(a, "negative") else None],

@@ -77,30 +77,34 @@ def _unflatten(values: list[Scalar], like: Sequence[Any]) -> list[Any]:
 
 def loop(body: Callable[..., tuple[Sequence[Any], Scalar]], start: Sequence[Any], graph: Graph) -> list[Any]:
     """Repeat `values, again = body(passes_done, *values)`, on floats, until `again` holds in no row."""
-    initial = [cast(value, float) for value in _flatten([0.0, *start])]
+    initial = [cast(value, float) for value in _flatten(start)]
     with graph.region("loop") as region:
-        carried = [graph.effect("carried", float) for _ in initial]
-        values, again = body(*_unflatten(carried, [0.0, *start]))
-        for node, first, following in zip(carried, initial, _flatten([carried[0] + 1.0, *values]), strict=True):
+        passes, carried = graph.effect("carried", int), [graph.effect("carried", float) for _ in initial]
+        values, again = body(passes, *_unflatten(carried, start))
+        passes.operands = 0, passes + 1
+        for node, first, following in zip(carried, initial, _flatten(values), strict=True):
             node.operands = first, cast(following, float)
         region.operands = (cast(again, bool),)
     return list(values)
 
 
-def when(condition: Scalar, compute: Callable[[], Sequence[Any]], otherwise: Sequence[Any] | None = None) -> list[Any]:
-    """`compute()` if `condition` holds in any row, else `otherwise`.
+def repeat(graph: Graph, count: Scalar, body: Callable[..., Sequence[Any]], start: Sequence[Any]) -> list[Any]:
+    """`values = body(index, *values)` for each index below the largest `count` of any row."""
+    if type(count) is not Node and count == 1:
+        return list(body(0, *start))
+    return when(count > 0, lambda: loop(lambda index, *values: (body(index, *values), index + 1 < count), start, graph), start)
 
-    Without `otherwise` the results are undefined, and may be read only under the same condition.
-    """
+
+def when(condition: Scalar, compute: Callable[[], Sequence[Any] | None], otherwise: Sequence[Any] = ()) -> list[Any]:
+    """`compute()` if `condition` holds in any row, else `otherwise`."""
     if type(condition) is not Node:
-        return list(compute() if condition or otherwise is None else otherwise)
-    graph, skipped = condition.graph, None if otherwise is None else [cast(value, float) for value in _flatten(otherwise)]
+        return list((compute() or ()) if condition else otherwise)
+    graph, skipped = condition.graph, [cast(value, float) for value in _flatten(otherwise)]
     with graph.region("when") as region:
         region.operands, results = (condition,), compute()
-        values = [cast(value, float) for value in _flatten(results)]
-    for index, value in enumerate(values):
-        if skipped is not None and identity(skipped[index]) != identity(value):
-            values[index] = graph.effect("merged", float, (value, skipped[index]), region)
-        elif skipped is None and type(value) is Node and value.number > region.number:
-            values[index] = graph.effect("merged", float, (value,), region)
-    return _unflatten(values, results)
+        values = [cast(value, float) for value in _flatten(() if results is None else results)]
+    merged = [
+        value if identity(value) == identity(other) else graph.effect("merged", float, (value, other), region)
+        for value, other in zip(values, skipped, strict=True)
+    ]
+    return _unflatten(merged, otherwise)

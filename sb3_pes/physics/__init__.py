@@ -1,1 +1,4 @@
-"""MuJoCo's dynamics for small models, written once in 3-D vector maths and traced into machine code."""
+"""An `MjModel` as a graph, in MuJoCo's own stages. `forward.py` shows their order.
+
+A reference such as [Computation: Contact] names a chapter of MuJoCo's documentation and a section in it.
+"""

@@ -1,97 +1,123 @@
-"""Contacts between spheres, capsules and fixed planes, with pyramidal friction."""
+"""From points of contact to constraints: `mj_instantiateContact` [Computation: Contact]."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import mujoco
 import numpy as np
 
-from sb3_pes.jit.graph import Scalar
-from sb3_pes.jit.scalars import clip, maximum, where
-from sb3_pes.physics.constraints import Constraint, soft_response
-from sb3_pes.physics.kinematics import TINY, Frame, cross, norm, unit, vector
+from sb3_pes.jit.graph import Graph, Scalar, cast
+from sb3_pes.jit.scalars import both, either, equal, loop, repeat, sqrt, when, where
+from sb3_pes.jit.tables import Catalog, Table
+from sb3_pes.physics import laws
+from sb3_pes.physics.algebra import TINY, cross, norm, select, unit, vector, wrench_at, zeros
+from sb3_pes.physics.collision import find_contacts
+from sb3_pes.physics.constraints import Block
+from sb3_pes.physics.kinematics import Kinematics
+from sb3_pes.physics.pairs import Pair, contact_parameters
 
-PLANE, SPHERE, CAPSULE = (int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}")) for name in ("PLANE", "SPHERE", "CAPSULE"))
-
-
-@dataclass(frozen=True)
-class Contact(Constraint):
-    bodies: tuple[int, int]  # the rows push the second away from the first
-    point: np.ndarray
-    directions: np.ndarray  # one per row
-
-
-def colliding_pairs(model: mujoco.MjModel) -> Iterator[tuple[int, int]]:
-    """The geom pairs that pass MuJoCo's filters, the simpler shape first."""
-    if model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_CONTACT):
-        return
-    for pair in itertools.combinations(np.flatnonzero(model.geom_contype | model.geom_conaffinity).tolist(), 2):
-        first, second = sorted(pair, key=lambda geom: model.geom_type[geom])
-        low, high = sorted(model.geom_bodyid[[first, second]].tolist())
-        welds = model.body_weldid[[low, high]]
-        related = welds.all() and (model.body_weldid[model.body_parentid[welds]] == welds[::-1]).any()
-        compatible = (model.geom_contype[[first, second]] & model.geom_conaffinity[[second, first]]).any()
-        if compatible and welds[0] != welds[1] and not related and (low << 16) + high not in model.exclude_signature:
-            yield first, second
+# With more contacts than this between moving links, MuJoCo takes the step.
+MAX_BETWEEN_LINKS = 16
 
 
-def _half_length(model: mujoco.MjModel, geom: int) -> float:
-    return float(model.geom_size[geom, 1]) if model.geom_type[geom] == CAPSULE else 0.0
+def _wrenches(point: Any, condim: int) -> tuple[np.ndarray, Scalar]:
+    """What a unit of each row does to the second body, and whether rounding decides the directions of friction."""
+    flat = point.tangent - point.normal * (point.tangent @ point.normal)
+    tangent = select(norm(flat) > TINY, unit(flat), vector(1.0, 0.0, 0.0))
+    axes = point.normal, tangent, cross(point.normal, tangent)
+    rows = [*(wrench_at(point.position, axis) for axis in axes), *(np.concatenate([axis, zeros(3)]) for axis in axes)]
+    return np.array(rows[:condim]), both(condim > 1, both(flat @ flat > 1e-32, flat @ flat < 1e-18))
 
 
-def _any_tangent(normal: np.ndarray) -> np.ndarray:
-    use_y = abs(normal[1]) < 0.5
-    return vector(0.0, where(use_y, 1.0, 0.0), where(use_y, 0.0, 1.0))
+class Contacts:
+    """Those of some pairs that have one `condim`, and that are all against the world or all between moving links.
+
+    :param links: those that can touch the world
+    """
+
+    def __init__(self, graph: Graph, kinematics: Kinematics, pairs: Sequence[Pair], links: list[int]) -> None:
+        self._graph, self._kinematics, self._links = graph, kinematics, links
+        self.condim, self.is_on_world = pairs[0].condim, pairs[0].is_on_world
+        self._is_elliptic = kinematics.model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
+        self._pairs = Catalog(graph, [self._describe(pair) for pair in pairs])
+        self._found, doubt = find_contacts(graph, kinematics, pairs)
+        if self.is_on_world:
+            self._rows, self._count = self._found.rows, self._found.count
+            self._velocities = Catalog(graph, [{"of_link": kinematics.velocities[link]} for link in links])
+            [self.doubt] = repeat(graph, self._count, self._prepare_on_world, [doubt])
+        else:
+            self._rows = Table(graph, MAX_BETWEEN_LINKS, changes=True)
+            count, self.doubt = repeat(graph, self._found.count, self._prepare_between_links, [0.0, doubt])
+            self._count = cast(count, int)
+
+    def _describe(self, pair: Pair) -> dict[str, Any]:
+        model = self._kinematics.model
+        row = contact_parameters(model, pair) | {"bodies": [float(model.geom_bodyid[geom]) for geom in pair.geoms]}
+        if self.is_on_world:
+            return row | {"link": self._links.index(max(pair.links)), "sign": 1.0 if pair.links[1] >= 0 else -1.0}
+        first, second = (np.isin(range(model.nv), model.dofs_above(link)) for link in pair.links)
+        return row | {"signs": second.astype(float) - first}
+
+    def _soften(self, pair: Any, point: Any, speeds: np.ndarray) -> dict[str, Any]:
+        """`mj_makeImpedance`"""
+        d, inverse_mass = laws.impedance(pair, point.residual), pair.inverse_mass
+        if self.condim > 1 and not self._is_elliptic:
+            mu = pair.friction[0]
+            inverse_mass *= 2.0 * mu * mu * (1.0 + mu * mu) / self._kinematics.model.opt.impratio
+        aref = vector(laws.reference(pair, d, point.residual, speeds[0]), *(speeds[1:] * -pair.friction_damping))
+        return {"weight": where(point.touches, laws.weight_of(d, inverse_mass), 0.0), "aref": aref}
+
+    def _prepare_on_world(self, index: Scalar, doubt: Scalar) -> list[Scalar]:
+        point = self._found.rows.get(index)
+        pair = self._pairs[point.pair]
+        wrenches, is_doubtful = _wrenches(point, self.condim)
+        jacobian = wrenches * pair.sign
+        self._rows.put(index, jacobian=jacobian, **self._soften(pair, point, jacobian @ self._velocities[pair.link].of_link))
+        return [either(doubt, both(point.touches, is_doubtful))]
+
+    def _prepare_between_links(self, index: Scalar, count: Scalar, doubt: Scalar) -> list[Scalar]:
+        """Each lane packs its own contacts together, since every row of this kind costs a solve."""
+        point = self._found.rows.get(index)
+        pair, (wrenches, _) = self._pairs[point.pair], _wrenches(point, self.condim)
+        jacobian = (wrenches @ self._kinematics.cdof.T) * pair.signs
+        fields = {"jacobian": jacobian, "wrenches": wrenches, "position": point.position, "bodies": pair.bodies}
+        fields |= {"friction": pair.friction, **self._soften(pair, point, jacobian @ self._kinematics.state.qvel)}
+        # What is the same for all pairs needs no memory.
+        self._shared = {name: np.asarray(value, object) for name, value in fields.items()}
+        fits = both(point.touches, count < MAX_BETWEEN_LINKS)
+        when(fits, lambda: self._pack(fields, count, fits))
+        return [count + where(fits, 1.0, 0.0), either(doubt, both(point.touches, count >= MAX_BETWEEN_LINKS))]
+
+    def _pack(self, fields: dict[str, Any], count: Scalar, fits: Scalar) -> None:
+        """Slots that a lane hasn't filled get a copy without weight, so that they hold no stale numbers."""
+        self._rows.declare(**fields)
+
+        def write(slot: Scalar) -> tuple[list[Any], Scalar]:
+            new = fields | {"weight": where(both(fits, equal(count, slot)), fields["weight"], 0.0)}
+            old = vars(self._rows.get(slot))
+            self._rows.put(slot, **{name: select(count > slot, old[name], value) for name, value in new.items()})
+            return [], both(fits, count > slot)
+
+        loop(write, [], self._graph)
+
+    def _block(self, index: Scalar) -> Block:
+        row = self._rows.get(index)
+        if self.is_on_world:
+            pair = self._pairs[row.pair]
+            link, row.friction, row.bodies, row.wrenches = pair.link, pair.friction, pair.bodies, row.jacobian * pair.sign
+        else:
+            link, row = None, _with_constants(row, self._shared)
+        law: laws.Law = laws.OneSided(row.weight) if self.condim == 1 else laws.Pyramid(row.weight, row.friction)
+        if self.condim > 1 and self._is_elliptic:
+            law = laws.Ellipse(row.weight, row.friction, row.friction[0] / sqrt(self._kinematics.model.opt.impratio))
+        return Block(row.jacobian, row.aref, law, link, row)
+
+    def fold(self, visit: Callable[..., list[Any]], sums: Sequence[Any]) -> list[Any]:
+        """`sums = visit(block, *sums)` for each contact."""
+        return repeat(self._graph, self._count, lambda index, *sums: visit(self._block(index), *sums), sums)
 
 
-def _closest_points(
-    model: mujoco.MjModel, pair: tuple[int, int], a: Frame, b: Frame
-) -> Iterator[tuple[np.ndarray, np.ndarray, Scalar, np.ndarray]]:
-    """For each contact: the centre of the second shape's nearest sphere, the normal, the gap and a tangent."""
-    axis_a, axis_b = a.rotation[:, 2], b.rotation[:, 2]
-    (radius_a, radius_b), (half_a, half_b) = model.geom_size[pair, 0].tolist(), (_half_length(model, geom) for geom in pair)
-    if model.geom_type[pair[0]] == PLANE:
-        for end in (half_b, -half_b) if half_b else (0.0,):
-            centre = b.position + axis_b * end
-            yield centre, axis_a, (centre - a.position) @ axis_a - radius_b, axis_b if half_b else _any_tangent(axis_a)
-        return
-    between = b.position - a.position
-    cosine, on_a, on_b = axis_a @ axis_b, axis_a @ between, -(axis_b @ between)
-    along_a = clip((on_a + cosine * on_b) / maximum(1.0 - cosine * cosine, TINY), -half_a, half_a)
-    along_b = clip(on_b + cosine * along_a, -half_b, half_b)
-    along_a = clip(on_a + cosine * along_b, -half_a, half_a)
-    offset = between + axis_b * along_b - axis_a * along_a
-    yield b.position + axis_b * along_b, unit(offset), norm(offset) - radius_a - radius_b, _any_tangent(unit(offset))
-
-
-def _friction_edges(normal: np.ndarray, hint: np.ndarray, friction: float) -> np.ndarray:
-    flat = hint - normal * (hint @ normal)
-    tangent = vector(*map(partial(where, norm(flat) > TINY), unit(flat), (1.0, 0.0, 0.0), strict=True))
-    return np.array([normal + side * (sign * friction) for side in (tangent, cross(normal, tangent)) for sign in (1, -1)])
-
-
-def contacts(model: mujoco.MjModel, frames: list[Frame]) -> Iterator[Contact]:
-    def rows(
-        pair: tuple[int, int], point: np.ndarray, directions: np.ndarray, depth: Scalar, softness: float
-    ) -> tuple[np.ndarray, Scalar, np.ndarray]:
-        bodies = model.geom_bodyid[list(pair)]
-        a, b = (frames[body].moved(point - frames[body].position) for body in bodies)
-        solref, solimp = model.geom_solref[list(pair)].mean(axis=0), model.geom_solimp[list(pair)].mean(axis=0)
-        inverse_mass = softness * float(model.body_invweight0[bodies, 0].sum())
-        response = soft_response(model, depth, directions @ (b.velocity - a.velocity), solref, solimp, inverse_mass)
-        return directions @ (b.linear_jacobian - a.linear_jacobian), *response
-
-    for pair in colliding_pairs(model):
-        a, b = (frames[model.geom_bodyid[geom]].child(model.geom_pos[geom], model.geom_quat[geom]) for geom in pair)
-        friction = max(float(model.geom_friction[pair, 0].max()), mujoco.mjMINMU)
-        for centre, normal, gap, tangent in _closest_points(model, pair, a, b):
-            point = centre - normal * (float(model.geom_size[pair[1], 0]) + gap * 0.5)
-            depth = float(model.geom_margin[list(pair)].sum()) - gap
-            if model.geom_condim[list(pair)].max() == 1:
-                directions, softness = normal[None], 1.0
-            else:
-                directions, softness = _friction_edges(normal, tangent, friction), 2 * friction**2 * (1 + friction**2)
-            bodies = int(model.geom_bodyid[pair[0]]), int(model.geom_bodyid[pair[1]])
-            yield Contact(depth > 0.0, partial(rows, pair, point, directions, depth, softness), bodies, point, directions)
+def _with_constants(row: Any, examples: dict[str, np.ndarray]) -> Any:
+    keep = np.frompyfunc(lambda stored, example: example if type(example) is float else stored, 2, 1)
+    vars(row).update({name: keep(getattr(row, name), example) for name, example in examples.items()})
+    return row

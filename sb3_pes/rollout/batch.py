@@ -122,7 +122,7 @@ class RolloutSettings(checks.Record):
 
     n_episodes: int = checks.setting(16, checks.count)  # N, for each iteration
     backend: str = checks.setting("auto", checks.one_of, choices=BACKENDS)  # a named one that can't serve raises
-    compile_contacts: bool = checks.setting(False, checks.flag)  # compile models whose spheres, capsules and planes can touch
+    compile_contacts: bool | None = checks.setting(None, checks.flag)  # False keeps geoms that can touch on `mujoco`
     ray_workers: int = checks.setting(0, checks.count, minimum=0)  # spread the episodes over so many Ray workers
     max_episode_length: int = checks.setting(100_000, checks.count)  # a longer episode raises LimitError
     max_batch_mb: float = checks.setting(4096, checks.positive)  # and so does a larger batch

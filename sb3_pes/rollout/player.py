@@ -61,7 +61,7 @@ class Player:
         core, requested, compile_contacts = self.stack.core, settings.backend, settings.compile_contacts
         if isinstance(core, BatchedVecEnv):
             requested = core.backend if requested == "auto" else requested
-            compile_contacts = compile_contacts or core.compile_contacts
+            compile_contacts = core.compile_contacts if compile_contacts is None else compile_contacts
         if settings.ray_workers and not self.stack.envs:
             raise BackendError(f"ray_workers={settings.ray_workers} needs Gymnasium envs to send, not a {type(core).__name__}")
         self._remote = RemoteEpisodes(self.stack.envs, settings.ray_workers) if settings.ray_workers else None
@@ -104,6 +104,8 @@ class Player:
                 self.backend.give_up(error)
             else:
                 self.backend.note_success()
+                if self.backend.is_wasteful(batch.observations.n):
+                    self.backend.choose()
                 return batch
         if self._remote is not None:
             return self._remote.play(plan, limits)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sb3_pes.envs import entry
+from sb3_pes.physics.support import converged
 from sb3_pes.sim.blueprint import reset_twin
 from sb3_pes.sim.engine import INSTABILITIES
 from sb3_pes.sim.simulation import AuditError, Snapshot
@@ -63,7 +64,7 @@ class Audit:
         if index not in self._twins:
             twin = self._twins[index] = reset_twin(self.simulation.envs[index], 0)
             if self.simulation.physics is not None and self.simulation.name == "compiled":
-                self.simulation.blueprint.data_of(twin).model.opt.tolerance = 0  # the compiled solver is exact
+                converged(self.simulation.blueprint.data_of(twin).model)
         return self._twins[index]
 
     def _compare(self, name: str, our_values: ArrayLike, their_values: ArrayLike, label: Callable[[int], str]) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from sb3_pes.envs import entry
 from sb3_pes.physics.model import ModelSnapshot
+from sb3_pes.physics.support import DERIVED
 from sb3_pes.trace.forms import Mismatch
 from sb3_pes.trace.heap import Place
 from sb3_pes.trace.passes import Entry, Refused
@@ -97,6 +98,8 @@ class Blueprint:
         if engine.data is not None:
             self._data_path = engine.data.real_path
             written = {name.removeprefix("model.") for name in self.program.arrays_used("store") if name.startswith("model.")}
+            if any(call.detail.kind == "set_const" for call in self.program.calls):
+                written |= {name for name in DERIVED if getattr(self.data_of(roots[0]).model, name).size}
             self.models = Models([self.data_of(root).model for root in roots], {*written, *edited_fields})
 
     def data_of(self, env: gym.Env) -> mujoco.MjData:

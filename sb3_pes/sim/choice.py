@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import gymnasium as gym
 import torch as th
@@ -45,7 +45,7 @@ class Backend:
         envs: Sequence[gym.Env],
         n: int,
         requested: str,
-        compile_contacts: bool,
+        compile_contacts: bool | None,
         holder: object = None,
         in_full: bool = False,
         mirror: Mirror | None = None,
@@ -58,7 +58,7 @@ class Backend:
         self._edited_fields: set[str] = set()
         self._model_edits, self._edits_in_a_row = 0, 0.0
         self._failed: dict[str, str] = {}  # back ends that have gone wrong, and how
-        self._choose()
+        self.choose()
 
     @property
     def name(self) -> str:
@@ -101,18 +101,18 @@ class Backend:
         check_infos(blueprint, self._in_full)
         return blueprint
 
-    def _physics(self, name: str, models: Models, fields: Sequence[str], n: int) -> Physics:
+    def _physics(self, name: str, models: Models, fields: Mapping[str, Collection[int] | None], n: int) -> Physics:
         if has_mujoco_callback():
             raise BackendError("a MuJoCo callback is set")
         if name == "compiled":
-            return CompiledPhysics(models.model, models.varying, n, fields, self._compile_contacts)
+            return CompiledPhysics(models.model, models.varying, n, fields, self._compile_contacts is not False)
         return EnginePhysics(models.model, models.varying, n, fields, th.get_num_threads())
 
     def _simulate(self, name: str, blueprint: Blueprint | TaskBlueprint) -> Simulation:
         if name in self._failed:
             raise BackendError(self._failed[name])
         if isinstance(blueprint, TaskBlueprint):
-            physics = functools.partial(self._physics, name, blueprint.models, blueprint.reads.fields)
+            physics = functools.partial(self._physics, name, blueprint.models, dict.fromkeys(blueprint.reads.fields))
             try:
                 self_check(lambda n: TaskSimulation(blueprint, n, physics(n)), blueprint)
             except SelfCheckError as error:
@@ -125,10 +125,10 @@ class Backend:
                 raise BackendError(self._failed.get("compiled", "it has no MuJoCo model"))
             return TracedSimulation(blueprint, self._n, None)
         used = blueprint.program.arrays_used("load") | blueprint.program.arrays_used("store")
-        fields = sorted(each.removeprefix("data.") for each in used if each.startswith("data."))
+        fields = {each[5:]: blueprint.program.columns_read(each) for each in sorted(used) if each.startswith("data.")}
         return TracedSimulation(blueprint, self._n, self._physics(name, blueprint.models, fields, self._n))
 
-    def _choose(self) -> None:
+    def choose(self) -> None:
         self.simulation: Simulation | None = None
         self.obstacles: list[Obstacle] = []  # what keeps the envs off the faster back ends
         self.audit: Audit | None = None
@@ -159,7 +159,7 @@ class Backend:
         self._edits_in_a_row += 1
         if edit.needs_engine:
             self._failed["compiled"] = "forces are applied to its MjData"
-        self._choose()
+        self.choose()
 
     def _follow_workers(self, mirror: Mirror, simulation: Simulation) -> None:
         n_programs = mirror.n_programs
@@ -186,10 +186,18 @@ class Backend:
     def note_success(self) -> None:
         self._edits_in_a_row = max(0.0, self._edits_in_a_row - 0.5)
 
+    def is_wasteful(self, n_steps: int) -> bool:
+        """Take note of more steps, and say whether `choose` would now find a faster back end further down."""
+        physics = self.simulation.physics if self.simulation else None
+        if physics is None or not (reason := physics.waste(n_steps)) or self._requested != "auto":
+            return False
+        self._failed[self.name] = reason
+        return True
+
     def give_up(self, error: BackendError) -> None:
         """Go on with a slower back end."""
         if self._requested != "auto":
             raise BackendError(f"backend={self._requested!r} can't serve this env: {error}") from error
         failed, self._failed[self.name] = self.name, str(error)
-        self._choose()
+        self.choose()
         warnings.warn(f"Leaving the {failed} back end for {self.name}, because {error}. No result was used.", stacklevel=2)

@@ -12,7 +12,7 @@ from mujoco.batch import Batch, SimulationError
 
 from sb3_pes.errors import BackendError, DivergenceError
 from sb3_pes.jit.pipeline import Rows, Stage
-from sb3_pes.physics.dynamics import RK4
+from sb3_pes.physics.parameters import RK4
 from sb3_pes.sim.physics import STATE, Physics
 from sb3_pes.trace.engine import Call
 
@@ -32,6 +32,10 @@ def _abandon_pools() -> None:
 
 if hasattr(os, "fork"):
     os.register_at_fork(after_in_child=_abandon_pools)
+
+
+def engine_nanoseconds(model: mujoco.MjModel, call: Call) -> float:
+    return 800 * model.nv * max(call.argument, 0) * (3 if model.opt.integrator == RK4 else 1)
 
 
 class EnginePhysics(Physics):
@@ -96,4 +100,4 @@ class EnginePhysics(Physics):
         return not self._batch.warning[:, INSTABILITIES, 1].any()
 
     def nanoseconds(self, call: Call) -> float:
-        return 800 * self.model.nv * max(call.argument, 0) * (3 if self.model.opt.integrator == RK4 else 1)
+        return engine_nanoseconds(self.model, call)

@@ -13,7 +13,7 @@ from sb3_pes.trace.engine import Call
 
 # What a step starts from, besides the model.
 STATE = """time qpos qvel act ctrl qfrc_applied xfrc_applied mocap_pos mocap_quat eq_active userdata qacc_warmstart history
-    plugin_state""".split()  # noqa: SIM905
+    plugin_state plastic""".split()  # noqa: SIM905
 
 
 def _set(struct: Any, path: str, value: np.ndarray) -> None:
@@ -43,6 +43,10 @@ class Physics(ABC):
     @abstractmethod
     def nanoseconds(self, call: Call) -> float:
         """A rough cost of the call for one row, from the model's size alone."""
+
+    def waste(self, n_steps: int) -> str | None:
+        """Take note of more steps, and say why a slower back end would be faster, if it would."""
+        return None
 
     @staticmethod
     def prepare_drawing(env: object) -> None:

@@ -10,6 +10,7 @@ from gymnasium.envs.mujoco import MujocoEnv
 
 from sb3_pes.errors import BackendError
 from sb3_pes.physics.model import ModelSnapshot, plain_state
+from sb3_pes.physics.support import converged
 from sb3_pes.sim.audit import without_mujoco_warnings
 from sb3_pes.sim.engine import INSTABILITIES
 from sb3_pes.sim.task_simulation import TaskBlueprint, TaskSimulation
@@ -108,7 +109,7 @@ def self_check(simulate: Callable[[int], TaskSimulation], blueprint: TaskBluepri
     twins = [_twin(env, seed) for seed, env in enumerate(envs)]
     if backend == "compiled":
         for twin in twins:
-            twin.model.opt.tolerance = 0  # the compiled solver is exact
+            converged(twin.model)
 
     def copy_states() -> None:
         simulation.place(np.array([twin.data.qpos for twin in twins]), np.array([twin.data.qvel for twin in twins]), indices)

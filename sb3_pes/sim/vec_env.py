@@ -40,7 +40,7 @@ class BatchedVecEnv(StandInVecEnv):
     out something mutable, which may be changed at any time, is stepped by that env from then on.
     """
 
-    def __init__(self, make: Callable[[], gym.Env], live: Backend, n_envs: int, backend: str, compile_contacts: bool) -> None:
+    def __init__(self, make: Callable[[], gym.Env], live: Backend, n_envs: int, backend: str, compile_contacts: bool | None) -> None:
         self._make, self._live, self.backend, self.compile_contacts = make, live, backend, compile_contacts
         self.envs: list[gym.Env] = live.envs  # type: ignore[assignment]
         self._pending_infos = np.full(n_envs, None)  # for each row, a function that gives all rows' reset infos
@@ -224,6 +224,8 @@ class BatchedVecEnv(StandInVecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         self._follow_edits()
+        if self._live.is_wasteful(len(self._rows)):
+            self._rebuild(self._live.choose)
         self._step_rows()
         rewards = np.zeros(self.num_envs)
         terminated, truncated = np.zeros((2, self.num_envs), bool)
@@ -326,14 +328,14 @@ def make_batched_env(
     backend: str = "auto",
     seed: int | None = None,
     *,
-    compile_contacts: bool = False,
+    compile_contacts: bool | None = None,
     **env_kwargs: Any,
 ) -> VecEnv:
     """`n_envs` copies of a Gymnasium env on the fastest back end that reproduces it; `active_backend` says which.
 
     :param backend: "auto", "compiled", "mujoco" or "env". A named one that can't serve raises `BackendError`.
     :param seed: env i is seeded with `seed + i` at the next reset, as in any VecEnv
-    :param compile_contacts: let the compiled back end take models whose spheres, capsules and planes can touch
+    :param compile_contacts: False keeps a model whose geoms can touch off the compiled back end
     :param env_kwargs: passed to `gymnasium.make`
     """
     n_envs, backend = checks.count("n_envs", n_envs), checks.one_of("backend", backend, BACKENDS)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_pes.jit.draws import STREAM_SIZE
 from sb3_pes.jit.frame import Column
-from sb3_pes.jit.graph import Scalar, identity, needed_for, walk
+from sb3_pes.jit.graph import Node, Scalar, identity, needed_for, walk
 from sb3_pes.jit.routine import Record, Routine
 from sb3_pes.trace.dependencies import CARRIES_OVER, KEEPS_HISTORY, Dependencies, is_unchanged, roots_of
 from sb3_pes.trace.extras import Extras
@@ -127,6 +127,13 @@ class Program:
 
     def arrays_used(self, op: str) -> set[str]:
         return self.step.arrays_used(op) | (self.reset.arrays_used(op) if self.reset else set())
+
+    def columns_read(self, array: str) -> set[int]:
+        return self.step.columns_read(array) | (self.reset.columns_read(array) if self.reset else set())
+
+    @property
+    def calls(self) -> list[Node]:
+        return self.step.calls + (self.reset.calls if self.reset else [])
 
     def counter_place(self, index: int) -> Place:
         store, key = self._dependencies.owners[index]

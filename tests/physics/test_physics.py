@@ -2,12 +2,12 @@
 
 import gymnasium as gym
 import mujoco
-import numpy as np
 import pytest
-from gymnasium.envs.mujoco import MujocoEnv
-from support import COMPILABLE_TASKS, MUJOCO_TASKS
+from robots import POSES, RandomModel, Robot, compare_steps
+from support import MUJOCO_TASKS, make
 
 from sb3_pes import BackendError
+from sb3_pes.physics.fields import FIELDS
 from sb3_pes.sim.choice import Backend
 
 WEIGHTS = {"forward_reward_weight": 2.0, "ctrl_cost_weight": 0.3, "reset_noise_scale": 0.05}
@@ -37,34 +37,9 @@ KWARGS = {
 }
 
 
-def compare_steps(env, backend, steps=120, tolerance=1e-10):
-    """Play the same held, oversized actions in both. Returns how many steps met a constraint, and a termination."""
-    env.model.opt.tolerance = 0
-    simulation, rng = Backend([env], 1, backend, compile_contacts=True).simulation, np.random.default_rng(0)
-    ours, constrained, terminations = simulation.arrays, 0, 0
-    for step in range(steps):
-        if step % 60 == 0:
-            env.reset(seed=step)
-            simulation.load(0, env)
-            simulation.restart(simulation.ids)
-            np.testing.assert_allclose(ours["obs"][0], env.reset()[0], rtol=tolerance, atol=tolerance)
-        if step % 15 == 0:
-            action = np.float32(1.2 * rng.uniform(env.action_space.low, env.action_space.high))
-        simulation.load(0, env)  # chaos would amplify rounding errors
-        observation, reward, terminated, _, _ = env.step(action)
-        ours["input"][0] = action
-        simulation.step(simulation.ids)
-        np.testing.assert_allclose(ours["obs"][0], observation, tolerance, tolerance)
-        np.testing.assert_allclose(ours["reward"], reward, 1e-6, 1e-6)  # the cost of control is a float32
-        assert bool(ours["terminated"][0]) == terminated
-        constrained, terminations = constrained + (env.data.nefc > 0), terminations + terminated
-    return constrained, terminations
-
-
 @pytest.mark.parametrize("custom", [False, True], ids=["default", "kwargs"])
-@pytest.mark.parametrize(
-    ("task", "backend"), [*((each, "mujoco") for each in MUJOCO_TASKS), *((each, "compiled") for each in COMPILABLE_TASKS)]
-)
+@pytest.mark.parametrize("backend", ["compiled", "mujoco"])
+@pytest.mark.parametrize("task", MUJOCO_TASKS)
 def test_steps_agree_with_gymnasium(task, backend, custom):
     env = gym.make(f"{task}-v5", **(KWARGS[task] | {"frame_skip": 3} if custom else {})).unwrapped
     constrained, terminations = compare_steps(env, backend)
@@ -80,102 +55,163 @@ def test_the_v4_tasks_agree_too(task):
     compare_steps(gym.make(f"{task}-v4").unwrapped, "mujoco", steps=20)
 
 
-class Robot(MujocoEnv):
-    """Any model, observed in full."""
-
-    def __init__(self, path, xml):
-        path.write_text(xml)
-        super().__init__(str(path), frame_skip=2, observation_space=None)
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.observe().shape, np.float64)
-
-    def observe(self):
-        return np.concatenate(
-            [getattr(self.data, name).ravel() for name in ("qpos", "qvel", "xpos", "xmat", "xipos", "geom_xpos")]
-        )
-
-    def reset_model(self):
-        self.set_state(
-            self.init_qpos + self.np_random.uniform(-0.3, 0.3, self.model.nq), self.np_random.uniform(-1, 1, self.model.nv)
-        )
-        return self.observe()
-
-    def step(self, action):
-        self.do_simulation(action, self.frame_skip)
-        return self.observe(), 0.0, False, False, {}
-
-
-def random_tree(rng, integrator, with_floor=False):
-    def numbers(count=1, low=-1.0, high=1.0):
-        return " ".join(f"{value:.3f}" for value in rng.uniform(low, high, count))
-
-    def joint():
-        names.append(f"j{len(names)}")
-        kind, (low, high) = rng.choice(["hinge", "slide"], p=[0.7, 0.3]), rng.uniform(0.2, 0.4, 2)
-        limits = f'range="{-low} {high}" margin="{numbers(1, 0, 0.05)}"'
-        limits += f' solreflimit="{numbers(1, 0.001, 0.05)} {numbers(1, 0.6, 1.2)}"'
-        limits += f' solimplimit="0.8 0.97 {numbers(1, 0.01, 0.1)} {numbers(1, 0.2, 0.8)} {rng.choice([1, 2, 2.5])}"'
-        return (
-            f'<joint name="{names[-1]}" type="{kind}" axis="{numbers(3)}" pos="{numbers(3, -0.1, 0.1)}" '
-            f'damping="{numbers(1, 0, 1)}" armature="{numbers(1, 0.01, 0.1)}" stiffness="{numbers(1, 0, 5)}" '
-            f'springref="{numbers()}" ref="{numbers(1, -0.1, 0.1)}" {limits * (len(names) == 1 or rng.random() < 0.6)}/>'
-        )
-
-    def body(depth):
-        joints = "".join(joint() for _ in range(rng.integers(depth == 0, 3)))
-        shape = rng.choice(["sphere", "capsule"] if with_floor else ["box", "capsule", "ellipsoid"])
-        geom = f'<geom type="{shape}" size="{numbers(3, 0.05, 0.15)}" pos="{numbers(3, -0.2, 0.2)}" quat="{numbers(4)}"/>'
-        children = "".join(body(depth + 1) for _ in range(rng.integers(1, 3) if depth == 0 else rng.integers(2) * (depth < 2)))
-        return f'<body pos="{numbers(3, -0.2, 0.2)}" quat="{numbers(4)}">{joints}{geom}{children}</body>'
-
-    names = []
-    bodies = body(0)
-    motors = "".join(
-        f'<motor joint="{name}" gear="{numbers(1, 5, 40)}" ctrlrange="-1 1" forcerange="-0.9 2"/>' for name in names
-    )
-    fluid = f'density="{numbers(1, 0, 500)}" viscosity="{numbers(1, 0, 1)}" wind="{numbers(3)}"' * (rng.random() < 0.5)
-    floor = '<geom type="plane" size="9 9 1" pos="0 0 -0.1" conaffinity="1"/>' * with_floor
-    return f"""<mujoco><compiler angle="radian"/>
-        <option integrator="{integrator}" timestep="0.005" gravity="{numbers(3, -9, 9)}" {fluid}/>
-        <default><geom contype="{int(with_floor)}" conaffinity="0"/></default>
-        <worldbody>{floor}{bodies}</worldbody><actuator>{motors}</actuator></mujoco>"""
-
-
-@pytest.mark.parametrize(("seed", "integrator"), list(enumerate(["RK4", "Euler", "implicitfast"] * 5)))
-def test_random_trees_agree_with_mujoco(seed, integrator, tmp_path):
-    xml = random_tree(np.random.default_rng(seed), integrator, with_floor=seed >= 12)
-    assert compare_steps(Robot(tmp_path / "robot.xml", xml), "compiled")[0]
-
-
-ARM = """<mujoco><option {option}/><worldbody>{world}<body pos="0 0 0.3" {body}>
-    <joint name="a" axis="0 1 0" {joint}/><geom type="capsule" fromto="0 0 0 0.4 0 0" size="0.05" {geom}/>
-    <body pos="0.4 0 0"><joint name="b" {elbow}/><geom pos="0.2 0 0" size="0.05"/></body></body></worldbody>
-    <actuator><{actuator} joint="a" ctrlrange="-1 1"/></actuator>{extra}</mujoco>"""
-PLAIN_ARM = dict.fromkeys(["option", "world", "body", "joint", "geom", "elbow", "extra"], "") | {"actuator": "motor"}
+EVERYTHING = (*FIELDS, "qpos", "qvel", "sensordata")
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("integrator", "features"),
     [
-        {"world": '<geom type="plane" size="1 1 1"/>'},
-        {"elbow": 'type="ball"'},
-        {"joint": 'frictionloss="0.3"'},
-        {"joint": 'actuatorfrcrange="-0.1 0.1"'},
-        {"body": 'gravcomp="1"'},
-        {"geom": 'fluidshape="ellipsoid"', "option": 'density="100"'},
-        {"actuator": 'position kp="3"'},
-        {"actuator": 'general dyntype="filter"'},
-        {"option": 'integrator="implicit"'},
-        {"extra": '<tendon><fixed stiffness="2"><joint joint="a" coef="1"/></fixed></tendon>'},
-        {"extra": '<equality><joint joint1="a" joint2="b"/></equality>'},
-        {"extra": '<option><flag gravity="disable"/></option>'},
+        ("RK4", "fluid servos"),
+        ("Euler", "fluid friction gravcomp servos"),
+        ("implicitfast", "fluid servos tendons"),
+        ("RK4", "free ball thruster floor"),
+        ("implicitfast", "ball loose friction fluid thruster"),
+        ("Euler", "free floor condim pairs"),
+        ("Euler", "free floor condim elliptic friction pairs"),
+        ("implicitfast", "self floor loose"),
+        ("Euler", "self elliptic loose"),
+        ("Euler", "tendons coupled locked belt"),
+        ("RK4", "connect ball"),
+        ("Euler", "weld free"),
+        ("implicitfast", "mocap loose"),
     ],
-    ids=lambda change: next(iter(change.values()))[:24],
 )
-def test_other_features_are_left_to_mujoco(change, tmp_path):
-    Backend([Robot(tmp_path / "plain.xml", ARM.format(**PLAIN_ARM))], 1, "compiled", compile_contacts=False)
-    env = Robot(tmp_path / "robot.xml", ARM.format(**PLAIN_ARM | change))
-    with pytest.raises(BackendError, match="the model has"):
-        Backend([env], 1, "compiled", compile_contacts=False)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.expensive) for seed in range(1, 6))])
+def test_random_models_agree_with_mujoco(seed, integrator, features):
+    assert compare_steps(Robot(RandomModel([seed, len(features)], integrator, features).xml))[0]
+
+
+@pytest.mark.parametrize(("integrator", "features"), [("Euler", "free floor self tendons"), ("RK4", "ball floor elliptic")])
+def test_sensors_and_derived_fields_agree_with_mujoco(integrator, features):
+    assert compare_steps(Robot(RandomModel(1, integrator, f"sensors {features}").xml, EVERYTHING))[0]
+
+
+@pytest.mark.parametrize(
+    ("integrator", "flags"),
+    [
+        ("Euler", "gravity eulerdamp clampctrl refsafe filterparent equality spring"),
+        ("implicitfast", "damper limit frictionloss contact"),
+        ("implicitfast", "spring damper constraint actuation"),
+    ],
+)
+def test_disable_flags(integrator, flags):
+    compare_steps(Robot(RandomModel(2, integrator, "self fluid servos friction gravcomp coupled tendons", flags).xml), steps=30)
+
+
+class Varied(Robot):
+    """A payload, a floor, a servo and a target that are drawn anew for each episode, in a gusty wind."""
+
+    derives_constants = False
+
+    def reset_model(self):
+        model, factor = self.model, self.np_random.uniform(0.5, 2)
+        model.body_mass[2:], model.geom_friction[:, 0], model.actuator_biasprm[0, 2] = factor, factor / 2, -factor / 30
+        model.dof_damping[0], model.dof_frictionloss[1], model.opt.gravity[0] = factor, factor, factor
+        if self.derives_constants:
+            mujoco.mj_setConst(model, self.data)
+        self.data.mocap_pos[0, 0] = factor
+        return super().reset_model()
+
+    def step(self, action):
+        self.data.xfrc_applied[3], self.data.qfrc_applied[0] = self.np_random.normal(size=6), action[0]
+        return super().step(action)
+
+
+SLIDER = '<body pos="0 0 -0.1"><joint type="slide" axis="0 0 1"/><geom size="0.1"/></body></worldbody>'
+
+
+@pytest.mark.parametrize("derives_constants", [False, True])
+def test_a_model_that_varies_between_episodes(derives_constants):
+    env = Varied(RandomModel(3, "implicitfast", "floor servos").xml.replace("</worldbody>", SLIDER), (*POSES, "subtree_com"))
+    env.derives_constants = derives_constants
+    assert env.model.dof_simplenum.any() and compare_steps(env)[0]
+
+
+def two_shapes(first, second, place='pos="0.03 0.02 0.25"', joints="<freejoint/>"):
+    mesh = '<asset><mesh name="m" builtin="sphere" params="2" scale="0.1 0.12 0.08"/></asset>'
+    return f"""<mujoco>{mesh}<worldbody><geom {first}/><body {place}>{joints}<geom {second}/><site name="s"/></body></worldbody>
+        <actuator><motor site="s" gear="3 2 0 0.1 0.2 0"/></actuator></mujoco>"""
+
+
+def shape(name):
+    return 'type="mesh" mesh="m"' if name == "mesh" else f'type="{name}" size="0.1 0.12 0.08"'
+
+
+@pytest.mark.parametrize("second", ["cylinder", "box"])
+def test_a_sphere_on_a_solid(second):
+    assert compare_steps(Robot(two_shapes(shape(second), shape("sphere")), spread=0.02))[0] > 5
+
+
+def test_a_capsule_on_a_cylinder():
+    env = Robot(two_shapes(shape("cylinder"), shape("capsule"), 'pos="0.15 0.02 0.28" euler="20 40 0"'), spread=0.02)
+    assert compare_steps(env, tolerance=1e-4)[0] > 5
+
+
+def test_parallel_capsules_get_two_contacts():
+    lying, joints = f'{shape("capsule")} euler="0 90 0"', '<joint type="slide" axis="0 0 1"/><joint type="slide" axis="1 0 0"/>'
+    env = Robot(two_shapes(lying, lying, joints=joints), spread=0.02)
+    assert compare_steps(env, max_handed_over=0)[0] and env.data.ncon == 2
+
+
+@pytest.mark.parametrize("floor", ["0 0 0", "0 0 30", "10 20 30", "90 0 0", "0 90 0"])
+def test_the_friction_frame_of_a_capsule_that_stands_upright(floor):
+    joints = "".join(f'<joint type="slide" axis="{axis}"/>' for axis in ("1 0 0", "0 1 0", "0 0 1"))
+    xml = two_shapes(f'type="plane" size="1 1 1" euler="{floor}"', f'{shape("capsule")} euler="{floor}"', 'pos="0 0 0"', joints)
+    assert compare_steps(Robot(xml, spread=0.05), steps=30, max_handed_over=1)[0]
+
+
+@pytest.mark.parametrize(("first", "second"), [("box", "box"), ("cylinder", "ellipsoid"), ("mesh", "capsule"), ("plane", "mesh")])
+def test_mujoco_takes_the_steps_with_contacts_that_are_not_compiled_and_few_others(first, second):
+    env = Robot(two_shapes(shape(first), shape(second), 'pos="0.03 0.02 0.35" euler="20 40 0"'), spread=0.02)
+    touching = compare_steps(env, max_handed_over=1, tolerance=1e-6)[0]
+    assert touching and compare_steps(env, max_handed_over=(touching + 12) / 120, tolerance=1e-6)
+
+
+def test_a_solve_that_does_not_converge_goes_to_mujoco(monkeypatch):
+    monkeypatch.setattr("sb3_pes.physics.solver.MAX_PASSES", 0)
+    env = Robot(RandomModel(0, "Euler", "friction").xml)
+    compare_steps(env, max_handed_over=1)
+    with pytest.raises(AssertionError):
+        compare_steps(env, max_handed_over=0.05)
+
+
+def test_auto_leaves_for_mujoco_when_it_takes_most_steps():
+    def model(height):
+        env = Robot(two_shapes(shape("box"), shape("box"), f'pos="0 0 {height}"'), spread=0.001)
+        return make("pgpe", gym.wrappers.TimeLimit(env, 50), sigma=1e-3).learn(4000)
+
+    assert model(height=9).active_backend == "compiled"
+    assert "MuJoCo had to take" in (resting := model(height=0.16)).player().backend.reason and resting.active_backend == "mujoco"
+
+
+ARM = """<mujoco><option {option}/><asset><hfield name="h" nrow="2" ncol="2" size="1 1 0.1 0.1"/></asset>
+    <worldbody>{world}<site name="w"/><body pos="0 0 0.3">
+    <joint name="a" axis="0 1 0" range="-9 9" {joint}/><geom type="capsule" fromto="0 0 0 0.4 0 0" size="0.05" {geom}/>
+    <body pos="0.4 0 0"><joint name="b" range="-9 9" frictionloss="0.1"/><geom pos="0.2 0 0" size="0.05"/><site name="s"/></body>
+    </body></worldbody><actuator><{actuator} joint="a" ctrlrange="0 1"/><motor joint="b"/></actuator>{extra}</mujoco>"""
+PLAIN_ARM = dict.fromkeys(["option", "world", "joint", "geom", "extra"], "") | {"actuator": "motor"}
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"world": '<geom type="hfield" hfield="h"/>'}, "HFIELD"),
+        ({"joint": 'stiffness="1 2"'}, "stiffnesspoly"),
+        ({"geom": 'fluidshape="ellipsoid"', "option": 'density="100"'}, "geom_fluid"),
+        ({"actuator": 'muscle lengthrange="0 1"'}, "MUSCLE"),
+        ({"option": 'integrator="implicit"'}, "IMPLICIT"),
+        ({"option": 'noslip_iterations="3"'}, "noslip"),
+        ({"option": 'iterations="1" solver="PGS"'}, "stops short"),
+        ({"extra": '<tendon><spatial stiffness="2"><site site="w"/><site site="s"/></spatial></tendon>'}, "spatial tendon"),
+        ({"extra": '<sensor><rangefinder site="s"/></sensor>'}, "rangefinder"),
+        ({"extra": '<option><flag override="enable"/></option>'}, "flags"),
+    ],
+)
+def test_other_features_are_left_to_mujoco(change, reason):
+    Backend([Robot(ARM.format(**PLAIN_ARM))], 1, "compiled", compile_contacts=None)
+    env = Robot(ARM.format(**PLAIN_ARM | change), ("qpos", "sensordata"))
+    with pytest.raises(BackendError, match=reason):
+        Backend([env], 1, "compiled", compile_contacts=None)
     compare_steps(env, "mujoco", steps=30)
 
 
