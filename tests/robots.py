@@ -162,7 +162,7 @@ class RandomModel:
         first, last, joints = self.bodies[1], self.bodies[-1], f'joint1="{self.scalars[0]}" joint2="{self.scalars[-1]}"'
         elements = {
             "coupled": f'<joint {joints} polycoef="{self.numbers(5, -0.5, 0.5)}"',
-            "locked": f'<joint joint1="{self.scalars[1]}" polycoef="0.1 0 0 0 0"',
+            "locked": f'<joint joint1="{self.scalars[len(self.scalars) // 2]}" polycoef="0.1 0 0 0 0"',
             "belt": '<tendon tendon1="t2" tendon2="t3" polycoef="0 0.5 0.1 0 0"',
             "connect": f'<connect body1="{first}" body2="{last}" anchor="{self.numbers(3, -0.2, 0.2)}"',
             "weld": f'<weld body1="{last}" body2="{first}" anchor="{self.numbers(3, -0.2, 0.2)}" torquescale="0.7"',

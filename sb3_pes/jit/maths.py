@@ -55,6 +55,8 @@ def _exp_parts(x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def exp(x: Scalar) -> Scalar:
+    if type(x) is not Node:
+        return math.inf if x > 709.78 else math.exp(x)
     doublings, rest = _exp_parts(clip(cast(x, float), -746.0, 710.0))
     half = floor(doublings * 0.5)  # 2ᵏ alone could overflow or be subnormal
     return (1.0 + rest) * _power_of_two(half) * _power_of_two(doublings - half)

@@ -18,6 +18,8 @@ PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
 # Between centres this close, rounding decides the normal.
 _COINCIDENT = 1e-7
 _ABSENT = 1e6
+# The sines below which MuJoCo takes two capsules for parallel, and an axis for upright on a plane.
+_PARALLEL, UPRIGHT = 1e-4, 2e-6
 
 
 class Geom(NamedTuple):
@@ -74,7 +76,7 @@ def _plane_cylinder(plane: Geom, cylinder: Geom, margin: Scalar) -> list[Touch]:
     """The lowest point of each rim, and two more that make a triangle on the lower one."""
     down = cylinder.axis * where(cylinder.axis @ plane.axis > 0.0, -1.0, 1.0)
     slope = down * (down @ plane.axis) - plane.axis
-    radial = select(slope @ slope >= TINY * TINY, unit(slope), cylinder.rotation[:, 0]) * cylinder.size[0]
+    radial = select(slope @ slope >= UPRIGHT**2, unit(slope), cylinder.rotation[:, 0]) * cylinder.size[0]
     sideways, half = unit(cross(radial, down)) * (cylinder.size[0] * math.sqrt(3) / 2), down * cylinder.size[1]
     offsets = half + radial, radial - half, half - radial * 0.5 + sideways, half - radial * 0.5 - sideways
     return [_on_plane(plane, cylinder.position + offset) for offset in offsets]
@@ -125,16 +127,15 @@ def _touch(numbers: np.ndarray) -> Touch:
     return Touch(numbers[0], numbers[1:4], numbers[4:7], is_doubtful=numbers[7] > 0.0)
 
 
-def _parallel_capsules(first: Geom, second: Geom, margin: Scalar) -> list[np.ndarray]:
-    """The first two of the four ends that touch the other capsule."""
-    ends = [[each.position + each.axis * (each.size[1] * sign) for sign in (1.0, -1.0)] for each in (first, second)]
-    pairs = [(end, _nearest_on_axis(second, end)) for end in ends[0]] + [(_nearest_on_axis(first, end), end) for end in ends[1]]
-    candidates = [_numbers(_balls(a, first.size[0], b, second.size[0])) for a, b in pairs]
-    leading = following = vector(_ABSENT, *candidates[0][1:])
-    for candidate in reversed(candidates):
-        touches = candidate[0] <= margin
-        leading, following = select(touches, candidate, leading), select(touches, leading, following)
-    return [leading, following]
+def _parallel_capsules(first: Geom, second: Geom) -> list[np.ndarray]:
+    """A contact at each end of the stretch along which they lie side by side."""
+    contacts = []
+    for sign in (1.0, -1.0):
+        end = second.position + second.axis * (second.size[1] * sign)
+        on_first, sticks_out = _nearest_on_axis(first, end), abs((end - first.position) @ first.axis) > first.size[1]
+        on_second = select(sticks_out, _nearest_on_axis(second, on_first), end)
+        contacts.append(_numbers(_balls(on_first, first.size[0], on_second, second.size[0])))
+    return contacts
 
 
 def _capsule_capsule(first: Geom, second: Geom, margin: Scalar) -> list[Touch]:
@@ -146,14 +147,8 @@ def _capsule_capsule(first: Geom, second: Geom, margin: Scalar) -> list[Touch]:
     along_first = clip(on_first + cosine * along_second, -half_first, half_first)
     nearest = first.position + first.axis * along_first, second.position + second.axis * along_second
     crossing = _balls(nearest[0], first.size[0], nearest[1], second.size[0])
-
-    # MuJoCo's test for parallel axes, which rounding decides when they are nearly so.
-    squared_lengths = (half_first * half_second) ** 2
-    determinant, rounding = squared_sine * squared_lengths, squared_lengths * 2e-15
-    crossing = crossing._replace(is_doubtful=either(crossing.is_doubtful, abs(determinant - TINY) < rounding))
-    is_parallel = both(determinant + rounding <= TINY, crossing.distance < margin + 1e-6)
-    usual = [_numbers(crossing), _numbers(crossing.only_if(False))]
-    unusual = when(is_parallel, lambda: select(is_parallel, _parallel_capsules(first, second, margin), usual), usual)
+    is_parallel, usual = squared_sine < _PARALLEL**2, [_numbers(crossing), _numbers(crossing.only_if(False))]
+    unusual = when(is_parallel, lambda: select(is_parallel, _parallel_capsules(first, second), usual), usual)
     return [_touch(numbers) for numbers in unusual]
 
 

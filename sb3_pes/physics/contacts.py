@@ -10,7 +10,8 @@ from sb3_pes.jit.graph import Graph, Scalar, cast
 from sb3_pes.jit.scalars import both, either, equal, loop, repeat, sqrt, when, where
 from sb3_pes.jit.tables import Catalog, Table
 from sb3_pes.physics import laws
-from sb3_pes.physics.algebra import TINY, cross, norm, select, unit, vector, wrench_at, zeros
+from sb3_pes.physics.algebra import cross, eye, select, unit, vector, wrench_at, zeros
+from sb3_pes.physics.colliders import UPRIGHT
 from sb3_pes.physics.collision import find_contacts
 from sb3_pes.physics.constraints import Block
 from sb3_pes.physics.kinematics import Kinematics
@@ -20,13 +21,14 @@ from sb3_pes.physics.pairs import Pair, contact_parameters
 MAX_BETWEEN_LINKS = 16
 
 
-def _wrenches(point: Any, condim: int) -> tuple[np.ndarray, Scalar]:
-    """What a unit of each row does to the second body, and whether rounding decides the directions of friction."""
-    flat = point.tangent - point.normal * (point.tangent @ point.normal)
-    tangent = select(norm(flat) > TINY, unit(flat), vector(1.0, 0.0, 0.0))
+def _wrenches(point: Any, condim: int) -> np.ndarray:
+    """What a unit of each row does to the second body (`mju_makeFrame`)."""
+    wanted, along_x, along_y = (each - point.normal * (each @ point.normal) for each in (point.tangent, *eye(3)[:2]))
+    fallback = select(along_x @ along_x >= UPRIGHT**2, along_x, along_y)
+    tangent = unit(select(wanted @ wanted >= UPRIGHT**2, wanted, fallback))
     axes = point.normal, tangent, cross(point.normal, tangent)
     rows = [*(wrench_at(point.position, axis) for axis in axes), *(np.concatenate([axis, zeros(3)]) for axis in axes)]
-    return np.array(rows[:condim]), both(condim > 1, both(flat @ flat > 1e-32, flat @ flat < 1e-18))
+    return np.array(rows[:condim])
 
 
 class Contacts:
@@ -40,14 +42,14 @@ class Contacts:
         self.condim, self.is_on_world = pairs[0].condim, pairs[0].is_on_world
         self._is_elliptic = kinematics.model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
         self._pairs = Catalog(graph, [self._describe(pair) for pair in pairs])
-        self._found, doubt = find_contacts(graph, kinematics, pairs)
+        self._found, self.doubt = find_contacts(graph, kinematics, pairs)
         if self.is_on_world:
             self._rows, self._count = self._found.rows, self._found.count
             self._velocities = Catalog(graph, [{"of_link": kinematics.velocities[link]} for link in links])
-            [self.doubt] = repeat(graph, self._count, self._prepare_on_world, [doubt])
+            repeat(graph, self._count, self._prepare_on_world, [])
         else:
             self._rows = Table(graph, MAX_BETWEEN_LINKS, changes=True)
-            count, self.doubt = repeat(graph, self._found.count, self._prepare_between_links, [0.0, doubt])
+            count, self.doubt = repeat(graph, self._found.count, self._prepare_between_links, [0.0, self.doubt])
             self._count = cast(count, int)
 
     def _describe(self, pair: Pair) -> dict[str, Any]:
@@ -67,18 +69,17 @@ class Contacts:
         aref = vector(laws.reference(pair, d, point.residual, speeds[0]), *(speeds[1:] * -pair.friction_damping))
         return {"weight": where(point.touches, laws.weight_of(d, inverse_mass), 0.0), "aref": aref}
 
-    def _prepare_on_world(self, index: Scalar, doubt: Scalar) -> list[Scalar]:
+    def _prepare_on_world(self, index: Scalar) -> list[Scalar]:
         point = self._found.rows.get(index)
         pair = self._pairs[point.pair]
-        wrenches, is_doubtful = _wrenches(point, self.condim)
-        jacobian = wrenches * pair.sign
+        jacobian = _wrenches(point, self.condim) * pair.sign
         self._rows.put(index, jacobian=jacobian, **self._soften(pair, point, jacobian @ self._velocities[pair.link].of_link))
-        return [either(doubt, both(point.touches, is_doubtful))]
+        return []
 
     def _prepare_between_links(self, index: Scalar, count: Scalar, doubt: Scalar) -> list[Scalar]:
         """Each lane packs its own contacts together, since every row of this kind costs a solve."""
         point = self._found.rows.get(index)
-        pair, (wrenches, _) = self._pairs[point.pair], _wrenches(point, self.condim)
+        pair, wrenches = self._pairs[point.pair], _wrenches(point, self.condim)
         jacobian = (wrenches @ self._kinematics.cdof.T) * pair.signs
         fields = {"jacobian": jacobian, "wrenches": wrenches, "position": point.position, "bodies": pair.bodies}
         fields |= {"friction": pair.friction, **self._soften(pair, point, jacobian @ self._kinematics.state.qvel)}

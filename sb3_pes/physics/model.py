@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
 # Large, and either only drawn or fixed when the model is compiled.
-_UNWATCHED = ("tex_", "skin_", "mat_", "mesh_", "bvh_", "oct_", "light_", "name", "path", "key_")
+_UNWATCHED = ("tex_", "skin_", "mat_", "mesh_", "bvh_", "oct_", "light_", "cam_", "name", "path", "key_")
 
 
 def plain_state(env: MujocoEnv) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from sb3_pes.physics.fields import quaternion_of, subtree, subtree_com
 from sb3_pes.physics.forward import Forward, side_of
 from sb3_pes.physics.inertia import body_inertia
 from sb3_pes.physics.joints import addresses
+from sb3_pes.physics.parameters import is_on
 from sb3_pes.physics.transmission import tendon
 
 OBJECTS = {int(getattr(mujoco.mjtObj, f"mjOBJ_{name.upper()}")): name for name in ("body", "xbody", "geom", "site")}
@@ -173,6 +174,12 @@ ON_OBJECTS: dict[str, Callable[[Readings, int], Any]] = {
 
 def type_name(model: Any, sensor: int) -> str:
     return mujoco.mjtSensor(model.sensor_type[sensor]).name.removeprefix("mjSENS_").lower()
+
+
+def call_post_constraint(model: mujoco.MjModel) -> bool:
+    """Whether the model's sensors make MuJoCo fill `cfrc_ext` by itself."""
+    names = {type_name(model, sensor) for sensor in range(model.nsensor)}
+    return is_on(model, "sensor") and bool(names & {"accelerometer", "force", "torque", "framelinacc", "frameangacc"})
 
 
 def sensordata(data: Forward, sensors: Collection[int]) -> np.ndarray:

@@ -45,8 +45,8 @@ _OPTIONS = """ccd_iterations ccd_tolerance cone density disableflags enableflags
 _KNOWN_DISABLED = """CONSTRAINT EQUALITY FRICTIONLOSS LIMIT CONTACT SPRING DAMPER GRAVITY CLAMPCTRL WARMSTART FILTERPARENT
     ACTUATION REFSAFE SENSOR MIDPHASE EULERDAMP AUTORESET ISLAND MULTICCD"""
 
-# What `mj_setConst` derives, of the fields that the dynamics read.
-DERIVED = ("body_invweight0", "body_subtreemass", "dof_M0", "dof_invweight0", "tendon_invweight0")
+# What `mj_setConst` derives from the fields that may vary.
+DERIVED = ("body_invweight0", "body_subtreemass", "dof_M0", "dof_invweight0", "tendon_invweight0", "actuator_acc0", "dof_length")
 # The fields of which each simulation may have its own.
 _MAY_VARY = """body_mass body_inertia body_ipos body_iquat body_pos body_quat dof_damping dof_armature dof_frictionloss
     jnt_stiffness qpos_spring geom_friction pair_friction site_pos site_quat tendon_stiffness tendon_damping tendon_frictionloss

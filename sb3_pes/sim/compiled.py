@@ -19,8 +19,8 @@ from sb3_pes.physics.fields import AFTER_THE_SOLVER, FIELDS
 from sb3_pes.physics.forward import Forward
 from sb3_pes.physics.integrate import simulate
 from sb3_pes.physics.pairs import colliding_pairs
-from sb3_pes.physics.parameters import RK4, Parameters, State
-from sb3_pes.physics.sensors import sensordata
+from sb3_pes.physics.parameters import RK4, Parameters, State, is_on
+from sb3_pes.physics.sensors import call_post_constraint, sensordata
 from sb3_pes.physics.support import DERIVED, obstacles, unreadable
 from sb3_pes.sim.engine import engine_nanoseconds
 from sb3_pes.sim.handover import Handover
@@ -58,6 +58,7 @@ class CompiledPhysics(Physics):
         self._state = [name for name in State._fields if name in fields or name not in _OPTIONAL]
         self._derived = sorted(field for field in fields if field not in self._state)
         self._sensors = self._sensors_in(fields.get("sensordata", ()))
+        self._sensors_fill_wrenches = "cfrc_ext" in fields and call_post_constraint(model)
         self._check(with_contacts)
         self._blank = mujoco.MjData(model)
         shapes = {f"data.{name}": np.shape(getattr(self._blank, name)) for name in (*self._state, *self._derived)}
@@ -73,8 +74,8 @@ class CompiledPhysics(Physics):
 
     def _sensors_in(self, columns: Collection[int] | None) -> list[int]:
         of_columns = np.repeat(np.arange(self.model.nsensor), self.model.sensor_dim)
-        is_off = self.model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
-        return [] if is_off else np.unique(of_columns if columns is None else of_columns[list(columns)]).tolist()
+        sensors = np.unique(of_columns if columns is None else of_columns[list(columns)]).tolist()
+        return sensors if is_on(self.model, "sensor") else []
 
     def _check(self, with_contacts: bool) -> None:
         if self._pairs and not with_contacts:
@@ -133,12 +134,15 @@ class CompiledPhysics(Physics):
         when(for_fields, note_fields)
         if self._sensors:
             when(for_sensors, lambda: outputs.put(0, **{"data.sensordata": sensordata(data, self._sensors)}))
+        if self._sensors_fill_wrenches and not call.post:
+            when(for_sensors, lambda: outputs.put(0, **{"data.cfrc_ext": FIELDS["cfrc_ext"](data)}))
 
     def _forward(self, call: Call, rows: TracedRows, before: Arrays) -> tuple[dict[str, Any], Scalar]:
-        if not set(self._derived) - {"cfrc_ext"}:
+        names = {name for name in self._derived if name != "cfrc_ext" or self._sensors_fill_wrenches}
+        if not names:
             return {}, False
         is_late = self.model.sensor_needstage[self._sensors] == mujoco.mjtStage.mjSTAGE_ACC
-        solves = is_late.any() or any(name in AFTER_THE_SOLVER and name != "cfrc_ext" for name in self._derived)
+        solves = is_late.any() or not names.isdisjoint(AFTER_THE_SOLVER)
         model, state = self._inputs(before)
         data, outputs = Forward(rows.graph, model, self._pairs if solves else [], state), Table(rows.graph)
         self._note(outputs, call, data, True, True)

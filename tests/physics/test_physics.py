@@ -201,7 +201,7 @@ PLAIN_ARM = dict.fromkeys(["option", "world", "joint", "geom", "extra"], "") | {
         ({"actuator": 'muscle lengthrange="0 1"'}, "MUSCLE"),
         ({"option": 'integrator="implicit"'}, "IMPLICIT"),
         ({"option": 'noslip_iterations="3"'}, "noslip"),
-        ({"option": 'iterations="1" solver="PGS"'}, "stops short"),
+        ({"option": 'iterations="1" ls_iterations="1" solver="CG"', "joint": 'frictionloss="9"'}, "stops short"),
         ({"extra": '<tendon><spatial stiffness="2"><site site="w"/><site site="s"/></spatial></tendon>'}, "spatial tendon"),
         ({"extra": '<sensor><rangefinder site="s"/></sensor>'}, "rangefinder"),
         ({"extra": '<option><flag override="enable"/></option>'}, "flags"),
