@@ -24,8 +24,8 @@ BUDGETS = {
     "Hopper-v5": 1.5e5,
 }
 RAW = {"policy_kwargs": {"normalize_obs": False}}
-HOPPER = {"compile_contacts": True, "sigma_max": 0.1, "sigma_exponent": 0.4}
-CHEETAH = {"compile_contacts": True, "sigma_max": 0.12, "sigma_exponent": 0.4, "n_episodes": 64, "learning_rate": 0.35}
+HOPPER = {"sigma_max": 0.1, "sigma_exponent": 0.4}
+CHEETAH = {"sigma_max": 0.12, "sigma_exponent": 0.4, "n_episodes": 64, "learning_rate": 0.35}
 # Option, task, steps, algorithm, settings without it, what turns it on.
 OPTIONS: list[tuple[str, str, float, type, dict[str, Any], dict[str, Any]]] = [
     ("leave-one-out baseline", "Reacher-v5", 1e6, PES, ACTION | {"baseline": None}, {"baseline": "leave_one_out"}),

@@ -38,26 +38,22 @@ Pusher-v5:  # not tuned
 Hopper-v5:  # not tuned
   policy: LinearPolicy
   n_timesteps: 3_480_000
-  compile_contacts: true
   sigma: 0.5
 
 HalfCheetah-v5:
   policy: LinearPolicy
   n_timesteps: 11_900_000
-  compile_contacts: true
   learning_rate: 0.3
   sigma: 0.2
 
 Walker2d-v5:  # not tuned
   policy: LinearPolicy
   n_timesteps: 10_000_000
-  compile_contacts: true
   sigma: 0.5
 
 Ant-v5:  # not tuned
   policy: LinearPolicy
   n_timesteps: 10_000_000
-  compile_contacts: true
   sigma: 0.15
 
 Humanoid-v5:  # not tuned

@@ -38,7 +38,6 @@ Pusher-v5:
 Hopper-v5:
   policy: LinearPolicy
   n_timesteps: 3_480_000
-  compile_contacts: true
   learning_rate: lin_0.35
   elite_fraction: 0.5
   survival_bonus: 1.0
@@ -48,7 +47,6 @@ Hopper-v5:
 HalfCheetah-v5:
   policy: LinearPolicy
   n_timesteps: 11_900_000
-  compile_contacts: true
   n_episodes: 128
   learning_rate: 0.25
   elite_fraction: 0.25
@@ -59,7 +57,6 @@ HalfCheetah-v5:
 Walker2d-v5:
   policy: LinearPolicy
   n_timesteps: 10_000_000
-  compile_contacts: true
   n_episodes: 40
   learning_rate: 0.28
   elite_fraction: 0.3
@@ -70,7 +67,6 @@ Walker2d-v5:
 Ant-v5:
   policy: LinearPolicy
   n_timesteps: 10_000_000
-  compile_contacts: true
   n_episodes: 96
   learning_rate: 0.25
   elite_fraction: 0.33

@@ -49,7 +49,6 @@ Hopper-v5:
   policy: LinearPolicy
   exploration: action
   n_timesteps: 3_480_000
-  compile_contacts: true
   sigma_max: 1.0
   sigma_exponent: 0.6
 
@@ -57,7 +56,6 @@ HalfCheetah-v5:
   policy: LinearPolicy
   exploration: action
   n_timesteps: 11_900_000
-  compile_contacts: true
   learning_rate: 0.3
   sigma_max: 0.4
   sigma_exponent: 0.3
@@ -66,7 +64,6 @@ Walker2d-v5:  # not tuned
   policy: LinearPolicy
   exploration: action
   n_timesteps: 10_000_000
-  compile_contacts: true
   sigma_max: 1.0
   sigma_exponent: 0.6
 
@@ -74,7 +71,6 @@ Ant-v5:  # not tuned
   policy: LinearPolicy
   exploration: action
   n_timesteps: 10_000_000
-  compile_contacts: true
   sigma_max: 0.3
   sigma_exponent: 0.5
 

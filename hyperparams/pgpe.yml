@@ -37,7 +37,6 @@ Pusher-v5:  # not tuned
 Hopper-v5:
   policy: LinearPolicy
   n_timesteps: 3_480_000
-  compile_contacts: true
   learning_rate: lin_0.35
   elite_fraction: 0.5
   survival_bonus: 1.0
@@ -46,7 +45,6 @@ Hopper-v5:
 HalfCheetah-v5:
   policy: LinearPolicy
   n_timesteps: 11_900_000
-  compile_contacts: true
   n_episodes: 128
   learning_rate: 0.25
   elite_fraction: 0.25
@@ -56,7 +54,6 @@ HalfCheetah-v5:
 Walker2d-v5:  # not tuned
   policy: LinearPolicy
   n_timesteps: 10_000_000
-  compile_contacts: true
   n_episodes: 40
   learning_rate: 0.28
   elite_fraction: 0.3
@@ -66,7 +63,6 @@ Walker2d-v5:  # not tuned
 Ant-v5:  # not tuned
   policy: LinearPolicy
   n_timesteps: 10_000_000
-  compile_contacts: true
   n_episodes: 96
   learning_rate: 0.25
   elite_fraction: 0.33

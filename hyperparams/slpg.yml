@@ -38,7 +38,6 @@ Pusher-v5:  # not tuned
 Hopper-v5:
   policy: LinearPolicy
   n_timesteps: 3_480_000
-  compile_contacts: true
   learning_rate: lin_0.35
   elite_fraction: 0.5
   survival_bonus: 1.0
@@ -48,7 +47,6 @@ Hopper-v5:
 HalfCheetah-v5:
   policy: LinearPolicy
   n_timesteps: 11_900_000
-  compile_contacts: true
   n_episodes: 128
   learning_rate: 0.25
   elite_fraction: 0.25
@@ -58,7 +56,6 @@ HalfCheetah-v5:
 Walker2d-v5:  # not tuned
   policy: LinearPolicy
   n_timesteps: 10_000_000
-  compile_contacts: true
   n_episodes: 40
   learning_rate: 0.28
   elite_fraction: 0.3
@@ -69,7 +66,6 @@ Walker2d-v5:  # not tuned
 Ant-v5:  # not tuned
   policy: LinearPolicy
   n_timesteps: 10_000_000
-  compile_contacts: true
   n_episodes: 96
   learning_rate: 0.25
   elite_fraction: 0.33

@@ -46,14 +46,12 @@ Hopper-v5:
   policy: LinearPolicy
   exploration: action
   n_timesteps: 3_480_000
-  compile_contacts: true
   sigma_init: 1.0
 
 HalfCheetah-v5:
   policy: LinearPolicy
   exploration: action
   n_timesteps: 11_900_000
-  compile_contacts: true
   learning_rate: 0.3
   sigma_init: 0.4
 
@@ -61,14 +59,12 @@ Walker2d-v5:  # not tuned
   policy: LinearPolicy
   exploration: action
   n_timesteps: 10_000_000
-  compile_contacts: true
   sigma_init: 1.0
 
 Ant-v5:  # not tuned
   policy: LinearPolicy
   exploration: action
   n_timesteps: 10_000_000
-  compile_contacts: true
   sigma_init: 0.3
 
 Humanoid-v5:  # not tuned

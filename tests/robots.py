@@ -79,12 +79,17 @@ class RandomModel:
         tree = self.body(0) + (self.body(2, is_free=True) if self.has("loose") else "")
         fluid = f'density="{self.numbers(1, 0, 500)}" viscosity="{self.numbers(1, 0, 1)}" wind="{self.numbers(3)}"'
         cone = 'cone="elliptic"' * self.has("elliptic") + f' impratio="{self.numbers(1, 1, 5)}"'
-        floor = f'<geom name="floor" type="plane" size="9 9 1" pos="0 0 -0.2" quat="1 0.1 0 0" conaffinity="1" {self.surface()}/>'
+        floor = (
+            f'<geom name="floor" type="plane" size="9 9 1" pos="0 0 -0.2" quat="1 0.1 0 0" conaffinity="1" {self.surface()}/>'
+        )
         self.xml = f"""<mujoco><compiler angle="radian"/>
-            <option integrator="{integrator}" timestep="0.004" gravity="{self.numbers(2, -3, 3)} -9" {cone} {fluid * self.has("fluid")}>
+            <option integrator="{integrator}" timestep="0.004" gravity="{self.numbers(2, -3, 3)} -9" {cone}
+            {fluid * self.has("fluid")}>
             <flag {" ".join(f'{flag}="disable"' for flag in flags.split())}/></option>
-            <default><geom contype="{int(self.has("floor") or self.has("self"))}" conaffinity="{int(self.has("self"))}"/></default>
-            <worldbody>{floor * self.has("floor")}<body name="mocap" mocap="true" pos="0.1 0 0.1"><site name="mocap"/></body>{tree}</worldbody>
+            <default><geom contype="{int(self.has("floor") or self.has("self"))}" conaffinity="{int(self.has("self"))}"/>
+            </default>
+            <worldbody>{floor * self.has("floor")}
+            <body name="mocap" mocap="true" pos="0.1 0 0.1"><site name="mocap"/></body>{tree}</worldbody>
             <tendon>{self.tendon_elements()}</tendon><actuator>{self.actuators()}</actuator>
             <equality>{self.equalities()}</equality><contact>{self.pairs()}</contact><sensor>{self.sensors()}</sensor></mujoco>"""
 
@@ -99,14 +104,19 @@ class RandomModel:
     def surface(self):
         condim = self.rng.choice([1, 3, 4, 6] if self.has("condim") else [1, 3, 3])
         friction = f'friction="{self.numbers(1, 0.3, 1.2)} {self.numbers(2, 0.01, 0.05)}"'
-        return f'condim="{condim}" {friction} priority="{self.rng.integers(2)}" margin="{self.numbers(1, 0, 0.01)}"{self.softness()}'
+        priority = f'priority="{self.rng.integers(2)}"'
+        return f'condim="{condim}" {friction} {priority} margin="{self.numbers(1, 0, 0.01)}"{self.softness()}'
 
     def joint(self, may_be_ball):
-        kind = "ball" if may_be_ball and self.has("ball") and self.scalars else self.rng.choice(["hinge", "slide"], p=[0.7, 0.3])
+        kind = (
+            "ball" if may_be_ball and self.has("ball") and self.scalars else self.rng.choice(["hinge", "slide"], p=[0.7, 0.3])
+        )
         name, (low, high) = f"j{len(self.scalars) + len(self.balls)}", self.rng.uniform(0.2, 0.4, 2)
         (self.balls if kind == "ball" else self.scalars).append(name)
         text = f'name="{name}" type="{kind}" axis="{self.numbers(3)}" pos="{self.numbers(3, -0.1, 0.1)}"'
-        text += f' damping="{self.numbers(1, 0, 1)}" armature="{self.numbers(1, 0.01, 0.1)}" stiffness="{self.numbers(1, 0, 5)}"'
+        text += (
+            f' damping="{self.numbers(1, 0, 1)}" armature="{self.numbers(1, 0.01, 0.1)}" stiffness="{self.numbers(1, 0, 5)}"'
+        )
         if name == "j0" or self.rng.random() < 0.6:
             text += f' range="{-low * (kind != "ball")} {high}" margin="{self.numbers(1, 0, 0.05)}"{self.softness("limit")}'
         if self.has("friction"):
@@ -124,7 +134,9 @@ class RandomModel:
             joints = f'<joint type="free" damping="{self.numbers(1, 0, 0.1)}" stiffness="{self.numbers(1, 0, 1)}"/>'
         else:
             joints = "".join(self.joint(index == count - 1) for index in range(count))
-        shape = self.rng.choice(["sphere", "capsule"] if self.has("self") else ["sphere", "capsule", "box", "cylinder", "ellipsoid"])
+        shape = self.rng.choice(
+            ["sphere", "capsule"] if self.has("self") else ["sphere", "capsule", "box", "cylinder", "ellipsoid"]
+        )
         place = f'pos="{self.numbers(3, -0.1, 0.1)}" quat="{self.numbers(4)}"'
         geom = f'<geom name="{name}" type="{shape}" size="{self.numbers(3, 0.05, 0.15)}" {place} {self.surface()}/>'
         zone = self.rng.choice(["sphere", "capsule", "box", "ellipsoid"])
@@ -153,7 +165,9 @@ class RandomModel:
             kinds += ['position timeconst="0.03"', f'general dyntype="filter" dynprm="0.05" actearly="true" {affine}']
             kinds += ['intvelocity actrange="-0.03 0.03"']
         targets = [f'joint="{name}"' for name in self.scalars] + [f'tendon="{name}"' for name in self.tendons]
-        elements = [f'<{kinds[i % len(kinds)]} {target} gear="{self.numbers(1, 5, 20)}"' for i, target in enumerate(targets * 2)]
+        elements = [
+            f'<{kinds[i % len(kinds)]} {target} gear="{self.numbers(1, 5, 20)}"' for i, target in enumerate(targets * 2)
+        ]
         elements += [f'<motor joint="{name}" gear="{self.numbers(3, -5, 5)}"' for name in self.balls]
         elements += [f'<motor site="{self.bodies[-1]}" gear="{self.numbers(6, -5, 5)}"'] * self.has("thruster")
         return "".join(f'{element} name="a{index}" ctrlrange="-1 1"/>' for index, element in enumerate(elements))
@@ -180,7 +194,9 @@ class RandomModel:
         elements = [f'{name} site="{body}"' for name in SITE_SENSORS for body in ("b1", last)]
         for index, name in enumerate(FRAME_SENSORS):
             kind = ["body", "xbody", "geom", "site"][index % 4]
-            elements += [f'frame{name} objtype="{kind}" objname="{last}"{base}' for base in ("", ' reftype="site" refname="b1"')]
+            elements += [
+                f'frame{name} objtype="{kind}" objname="{last}"{base}' for base in ("", ' reftype="site" refname="b1"')
+            ]
         elements += [f'frame{name} objtype="site" objname="{last}" cutoff="20"' for name in ("linacc", "angacc")]
         elements += [f'{name} joint="{joint}"' for name in ("jointpos", "jointvel", "jointactuatorfrc")]
         elements += [f'actuator{name} actuator="a0"' for name in ("pos", "vel", "frc")]

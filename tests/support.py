@@ -16,17 +16,8 @@ from sb3_pes import GPOMDP, PES, PGPE, SLPG, DeterministicPolicy
 ROOT = Path(__file__).parent.parent
 BACKENDS = ["compiled", "mujoco", "env"]
 EXPLORATIONS = ["action", "parameter"]
-COMPILABLE_TASKS = [
-    "Swimmer",
-    "Reacher",
-    "InvertedPendulum",
-    "InvertedDoublePendulum",
-    "Hopper",
-    "Walker2d",
-    "HalfCheetah",
-    "Ant",
-]
-MUJOCO_TASKS = [*COMPILABLE_TASKS, "Humanoid", "HumanoidStandup", "Pusher"]
+MUJOCO_TASKS = ["Swimmer", "Reacher", "InvertedPendulum", "InvertedDoublePendulum", "Hopper", "Walker2d", "HalfCheetah"]
+MUJOCO_TASKS += ["Ant", "Humanoid", "HumanoidStandup", "Pusher"]
 VARIANTS = {
     "gpomdp": (GPOMDP, {}),
     "pgpe": (PGPE, {}),

@@ -37,6 +37,8 @@ _thread_pools = functools.cache(ThreadpoolController)
 class EpisodicPolicyGradient(SavedModel):
     """What PES, SLPG, GPOMDP and PGPE share. Each iteration plays `n_episodes` whole episodes, then updates θ once."""
 
+    _counted_steps: int  # those that the rule for σ has been told of
+
     def _iterate(self) -> list[Batch]:
         """The batches that were played. θ has learned from the last."""
         player = self.player()

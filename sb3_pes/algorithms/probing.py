@@ -75,7 +75,7 @@ class Probes:
         resized, is_box = functools.partial(reach.resized, self._is_unbounded), isinstance(model.action_space, spaces.Box)
         play = functools.partial(self._returns, resized)
         if is_box:
-            factor = measuring.for_an_idle_controller(play, quiet, self._is_unbounded.any())
+            factor = measuring.for_an_idle_controller(play, quiet, bool(self._is_unbounded.any()))
         else:  # a discrete action is the same at any size of the outputs
             play(factor := 1.0)
         model.policy.update_statistics(self._batches.get(factor, self.quiet).observations)

@@ -133,8 +133,8 @@ class SavedModel(Model):
         for name, reason in lost.items():
             raise ValueError(f"This model's {name} needs {reason} Or replace it whole: custom_objects={{{name!r}: ...}}.")
         model = super().load(path, env, device, objects, print_system_info, force_reset, **kwargs)
-        if model.format_version == 1 and "compile_contacts" not in objects:
-            model.compile_contacts = model.settings.compile_contacts or None  # False was only the default then
+        if model.format_version == 1 and "compile_contacts" not in objects and not model.settings.compile_contacts:
+            model.settings = copy.replace(model.settings, compile_contacts=None)  # False was only the default then
         model.sigma_is_default &= not any(kwargs.get(name) for name in ("sigma", "sigma_max", "sigma_final"))
         if lost_schedule:
             model._replace_lost_schedule()

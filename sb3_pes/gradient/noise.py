@@ -83,7 +83,7 @@ class ParameterExploration(Exploration):
         if not self.settings.natural_gradient:
             return Estimate(gradient, log_sigma * is_used, gradient, pull)
         return Estimate(
-            gradient, log_sigma * is_used, noise.spread(estimators.unit_step(pull, pull, max(1, is_used.sum()))), pull
+            gradient, log_sigma * is_used, noise.spread(estimators.unit_step(pull, pull, max(1, int(is_used.sum())))), pull
         )
 
 

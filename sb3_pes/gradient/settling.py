@@ -23,4 +23,5 @@ def settle(state: Settling, direction: np.ndarray, iteration: int) -> None:
     if state["steps"] >= max(_MIN_WINDOW, iteration / 10):
         headway = path @ path / state["steps"]
         change = 0.7 if headway < 0.8 else 1.4 if headway > 1.6 else 1.0
-        state.update(share=min(1.0, max(_MIN_SHARE, state["share"] * change)), path=[], steps=0)
+        state["share"] = min(1.0, max(_MIN_SHARE, state["share"] * change))
+        state["path"], state["steps"] = [], 0

@@ -68,7 +68,7 @@ class Renderer:
 
     def __init__(self, needed: set[Node], width: int, block: str) -> None:
         self._needed, self._width, self.block = needed, width, block
-        self.types = {"W": width} | {
+        self.types = {"W": str(width)} | {
             letter: f"<{width} x {element}>" for letter, element in zip("BIFS", ("i1", "i64", "double", "float"), strict=True)
         }
         # Only AVX-512 has these as instructions. Elsewhere each takes a branch a lane, which is slow to compile inline.
@@ -181,7 +181,9 @@ class Renderer:
         """The operands are the mask, the function's address and its inputs. The outputs follow those in the block."""
         name, inputs = self.name(node), node.operands[2:]
         self.allocations.append(f"{name} = alloca {self.types['F']}, i64 {len(inputs) + node.detail}")
-        self.lines.append(f"call void @llvm.memset(ptr {name}, i8 0, i64 {8 * self._width * (len(inputs) + node.detail)}, i1 0)")
+        self.lines.append(
+            f"call void @llvm.memset(ptr {name}, i8 0, i64 {8 * self._width * (len(inputs) + node.detail)}, i1 0)"
+        )
         for index, value in enumerate(inputs):
             self.lines.append(f"{name}.{index} = getelementptr {self.types['F']}, ptr {name}, i64 {index}")
             self.lines.append(f"store {self.typed(value)}, ptr {name}.{index}")

@@ -98,7 +98,8 @@ def repeat(graph: Graph, count: Scalar, body: Callable[..., Sequence[Any]], star
 def when(condition: Scalar, compute: Callable[[], Sequence[Any] | None], otherwise: Sequence[Any] = ()) -> list[Any]:
     """`compute()` if `condition` holds in any row, else `otherwise`."""
     if type(condition) is not Node:
-        return list((compute() or ()) if condition else otherwise)
+        results = compute() if condition else otherwise
+        return [] if results is None else list(results)
     graph, skipped = condition.graph, [cast(value, float) for value in _flatten(otherwise)]
     with graph.region("when") as region:
         region.operands, results = (condition,), compute()

@@ -73,7 +73,6 @@ class Actuation:
         self.actuator_velocity = self.moments @ state.qvel if is_on(model, "actuation") else zeros(model.nu)
         self.act_dot, self.actuator_force, self.qfrc_actuator = zeros(model.na), zeros(model.nu), zeros(model.nv)
         self.damping = zeros(model.nu)  # how fast each force falls with its own velocity
-        self.is_unsaturated: list[Scalar] = [True] * model.nv
         if is_on(model, "actuation"):
             for actuator in range(model.nu):
                 self._generate_force(actuator)
@@ -108,5 +107,7 @@ class Actuation:
         model = self._model
         for joint in np.flatnonzero(model.jnt_actfrclimited):
             dof, bounds = model.jnt_dofadr[joint], model.jnt_actfrcrange[joint]
-            self.is_unsaturated[dof] = _is_within(self.qfrc_actuator[dof], bounds)
+            on_joint = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT) & (model.actuator_trnid[:, 0] == joint)
+            for actuator in np.flatnonzero(on_joint):
+                self.damping[actuator] = where(_is_within(self.qfrc_actuator[dof], bounds), self.damping[actuator], 0.0)
             self.qfrc_actuator[dof] = clip(self.qfrc_actuator[dof], *bounds)

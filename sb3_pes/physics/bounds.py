@@ -95,7 +95,9 @@ class Shapes:
         [is_apart] = when(is_near, lambda: [self._are_apart(geoms, shapes, between, clearance, is_near)], [0.0])
         return both(is_near, negate(is_apart))
 
-    def _are_apart(self, geoms: tuple[Geom, Geom], shapes: Any, between: np.ndarray, clearance: Scalar, asked: Scalar) -> Scalar:
+    def _are_apart(
+        self, geoms: tuple[Geom, Geom], shapes: Any, between: np.ndarray, clearance: Scalar, asked: Scalar
+    ) -> Scalar:
         """GJK: walk through the shapes' difference towards the origin, until a plane shows that it stays away."""
 
         def walk(passes: Scalar, nearest: np.ndarray, simplex: np.ndarray, going: Scalar, found: Scalar) -> Any:
@@ -111,7 +113,7 @@ class Shapes:
 
 
 def _nearest_with(newest: np.ndarray, simplex: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of the triangles that `newest` makes with two of the simplex's points: the point nearest the origin, and its triangle."""
+    """Of the triangles that `newest` makes with two of the simplex's points: the nearest point to 0, and its triangle."""
     options = []
     for first, second in zip(simplex, np.roll(simplex, 1, axis=0), strict=True):
         edge, other = first - newest, second - newest

@@ -99,7 +99,12 @@ def find_contacts(graph: Graph, kinematics: Kinematics, pairs: Sequence[Pair]) -
     def note(row: Any, touch: Touch, is_near: Scalar) -> Scalar:
         touches = both(is_near, touch.distance < row.margin)
         tangent = _default_tangent(touch.normal) if touch.tangent is None else touch.tangent
-        fields = {"position": touch.position, "normal": touch.normal, "tangent": tangent, "residual": touch.distance - row.margin}
+        fields = {
+            "position": touch.position,
+            "normal": touch.normal,
+            "tangent": tangent,
+            "residual": touch.distance - row.margin,
+        }
         when(touches, lambda: found.append(pair=row.number, touches=touches, **fields))
         return both(touches, touch.is_doubtful)
 
@@ -123,7 +128,9 @@ def may_touch(graph: Graph, kinematics: Kinematics, pairs: Sequence[Pair]) -> Sc
         sweep = _Sweep(graph, kinematics, group)
         shapes = Shapes(graph, kinematics.model.real, [*sweep.sides[0].geoms, *sweep.sides[1].geoms])
 
-        def bound(row: Any, first: Geom, second: Geom, is_near: Scalar, sweep: _Sweep = sweep, shapes: Shapes = shapes) -> Scalar:
+        def bound(
+            row: Any, first: Geom, second: Geom, is_near: Scalar, sweep: _Sweep = sweep, shapes: Shapes = shapes
+        ) -> Scalar:
             parts = shapes.catalog[row.places[0]], shapes.catalog[row.places[1] + len(sweep.sides[0].geoms)]
             if sweep.has_planes:
                 return both(is_near, shapes.may_touch_plane(first, second, parts[1], row.margin))

@@ -57,7 +57,9 @@ def _joint(kinematics: Kinematics, joint: int) -> Coordinate:
 
 
 def _tendon(kinematics: Kinematics, index: int) -> Coordinate:
-    return Coordinate(*tendon(kinematics, index), kinematics.model.tendon_length0[index], kinematics.model.tendon_invweight0[index])
+    return Coordinate(
+        *tendon(kinematics, index), kinematics.model.tendon_length0[index], kinematics.model.tendon_invweight0[index]
+    )
 
 
 class Residual(NamedTuple):
@@ -120,7 +122,9 @@ def _weld(kinematics: Kinematics, index: int) -> Residual:
     spins = [vector(0.0, *kinematics.velocities[link][:3]) * 0.5 for link in links]
     spin_rates = [vector(0.0, *kinematics.bias_accelerations[link][:3]) * 0.5 for link in links]
     relative = spins[0] - spins[1]
-    drift = between(spin_rates[0] - spin_rates[1] + quaternion_product(relative, spins[0]) - quaternion_product(spins[1], relative))
+    drift = between(
+        spin_rates[0] - spin_rates[1] + quaternion_product(relative, spins[0]) - quaternion_product(spins[1], relative)
+    )
     torques = np.column_stack([*(between(vector(0.0, *axis) * 0.5) for axis in eye(3)), zeros(3, 3)])
     return Residual(
         np.concatenate([points.values, between(vector(1.0, 0.0, 0.0, 0.0))]),

@@ -44,7 +44,9 @@ def _centres(data: Forward) -> list[np.ndarray]:
 
 def _cvel(data: Forward) -> list[np.ndarray]:
     velocities = [data.kinematics.velocities[data.model.link_of(body)] for body in range(data.model.nbody)]
-    return [np.concatenate([each[:3], linear_at(centre, each)]) for each, centre in zip(velocities, _centres(data), strict=True)]
+    return [
+        np.concatenate([each[:3], linear_at(centre, each)]) for each, centre in zip(velocities, _centres(data), strict=True)
+    ]
 
 
 def _cinert(data: Forward) -> list[np.ndarray]:
@@ -83,7 +85,9 @@ FIELDS: dict[str, Callable[[Forward], object]] = {
     "geom_xmat": lambda data: [frame.rotation for frame in _frames(data, "geom")],
     "site_xpos": lambda data: _positions(data, _frames(data, "site")),
     "site_xmat": lambda data: [frame.rotation for frame in _frames(data, "site")],
-    "subtree_com": lambda data: [subtree_com(data.kinematics, each) + data.kinematics.origin for each in range(data.model.nbody)],
+    "subtree_com": lambda data: [
+        subtree_com(data.kinematics, each) + data.kinematics.origin for each in range(data.model.nbody)
+    ],
     "cinert": _cinert,
     "cvel": _cvel,
     "ten_length": lambda data: [each.length for each in _tendons(data)],

@@ -5,27 +5,20 @@ import itertools
 import numpy as np
 
 from sb3_pes.jit.graph import Scalar
-from sb3_pes.jit.scalars import where
 from sb3_pes.physics.algebra import cross_force, cross_motion, eye, is_zero, vector, weighted_gram, zeros
 from sb3_pes.physics.forward import Forward
 from sb3_pes.physics.inertia import Metric, link_inertias
-from sb3_pes.physics.parameters import FREE, IMPLICITFAST, is_on
+from sb3_pes.physics.parameters import FREE, IMPLICITFAST, Parameters, is_on
 from sb3_pes.physics.solver import LinearSystem
 from sb3_pes.physics.transmission import tendon
 
 type Damper = tuple[np.ndarray, Scalar]  # a moment arm and a coefficient
 
 
-def _within_branches(data: Forward, moment: np.ndarray, coefficient: Scalar) -> list[Damper]:
-    """MuJoCo keeps D's entries only where M has some: for two degrees of freedom of which one carries the other."""
-    model, dampers = data.model, []
-    dofs, parts = [dof for dof in range(model.nv) if not is_zero(moment[dof])], eye(model.nv) * moment
-    related = [(above, below) for above, below in itertools.combinations(dofs, 2) if above in model.dofs_above(below)]
-    if 2 * len(related) == len(dofs) * (len(dofs) - 1):
-        return [(moment, coefficient)]
-    for dof in dofs:
-        dampers.append((parts[dof], coefficient * (1.0 - sum(dof in pair for pair in related))))
-    return dampers + [(parts[above] + parts[below], coefficient) for above, below in related]
+def _is_within_a_branch(model: Parameters, moment: np.ndarray) -> bool:
+    """MuJoCo leaves out a damper that couples degrees of freedom of which neither carries the other."""
+    dofs = [dof for dof in range(model.nv) if not is_zero(moment[dof])]
+    return all(above in model.dofs_above(below) for above, below in itertools.pairwise(dofs))
 
 
 def _dampers(data: Forward) -> list[Damper]:
@@ -35,11 +28,10 @@ def _dampers(data: Forward) -> list[Damper]:
     if is_on(model, "damper") and (is_fast or is_on(model, "eulerdamp")):
         dampers += zip(eye(model.nv), model.dof_damping, strict=True)
     if is_fast:
-        is_free_to_act = vector(*(where(each, 1.0, 0.0) for each in actuation.is_unsaturated))
-        dampers += zip(actuation.moments * is_free_to_act, actuation.damping, strict=True)
+        dampers += zip(actuation.moments, actuation.damping, strict=True)
         for index in range(model.ntendon if is_on(model, "damper") else 0):
             dampers.append((tendon(data.kinematics, index).moment, model.tendon_damping[index]))
-    return [part for moment, each in dampers if not is_zero(each) for part in _within_branches(data, moment, each)]
+    return [(moment, each) for moment, each in dampers if not is_zero(each) and _is_within_a_branch(model, moment)]
 
 
 def _solve_dense(matrix: np.ndarray, rhs: np.ndarray) -> np.ndarray:
@@ -83,7 +75,7 @@ def damped_acceleration(data: Forward) -> np.ndarray:
     system = LinearSystem(data.graph, kinematics, data.mass + drag, zeros(model.nv), len(dampers))
     for moment, coefficient in dampers:
         system.add_anywhere(moment, coefficient, coefficient * (moment @ data.qacc))
-    result = data.qacc - system.solve(list(map(np.matmul, drag.links, kinematics.motions(data.qacc))))
+    result = data.qacc - system.solve(list(map(np.matmul, drag.links, kinematics.motions(data.qacc), strict=True)))
     for first in model.jnt_dofadr[model.jnt_type == FREE].tolist() if model.opt.integrator == IMPLICITFAST else ():
         if first + 5 not in model.dof_parentid:
             result[first : first + 6] = _tumbling(data, first, drag, dampers)

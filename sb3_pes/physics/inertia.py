@@ -39,7 +39,7 @@ class Metric(NamedTuple):
     diagonal: np.ndarray
 
     def __add__(self, other: Metric) -> Metric:  # type: ignore[override]
-        return Metric(list(map(np.add, self.links, other.links)), self.diagonal + other.diagonal)
+        return Metric(list(map(np.add, self.links, other.links, strict=True)), self.diagonal + other.diagonal)
 
     def squared_length(self, rates: np.ndarray, motions: list[np.ndarray]) -> Scalar:
         on_links = sum(motion @ (matrix @ motion) for matrix, motion in zip(self.links, motions, strict=True))

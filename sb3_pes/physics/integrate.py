@@ -1,7 +1,7 @@
 """`mj_step` [Computation: Numerical integration]."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from sb3_pes.physics.implicit import damped_acceleration
 from sb3_pes.physics.joints import displaced, displacement_rate
 from sb3_pes.physics.pairs import Pair
 from sb3_pes.physics.parameters import RK4, Parameters, State
+
+CHANGING = ("time", "qpos", "qvel", "act", "qacc_warmstart")
 
 # It is shown each evaluation, with whether that is the first of its step and whether it is the last.
 # Sensors describe the first, and the other derived fields the last. None describes the new state.
@@ -39,7 +41,9 @@ def _runge_kutta(graph: Graph, model: Parameters, state: State, evaluate: Evalua
     """A slope is the rates of the position, the velocity and the activations, as one array."""
     timestep, cuts = model.opt.timestep, [model.nv, 2 * model.nv]
 
-    def stage(index: Scalar, change: np.ndarray, mean: np.ndarray, guess: np.ndarray, failed: Scalar) -> tuple[list[Any], Scalar]:
+    def stage(
+        index: Scalar, change: np.ndarray, mean: np.ndarray, guess: np.ndarray, failed: Scalar
+    ) -> tuple[list[Any], Scalar]:
         displacement, kick, drift = np.split(change, cuts)
         moved = {"qpos": displaced(model, state.qpos, displacement), "qvel": state.qvel + kick, "act": state.act + drift}
         data = evaluate(state._replace(**moved, qacc_warmstart=guess), equal(index, 0), equal(index, 3))
@@ -54,19 +58,30 @@ def _runge_kutta(graph: Graph, model: Parameters, state: State, evaluate: Evalua
     return _advanced(model, state, qacc, rate, act_dot)._replace(qacc_warmstart=last_qacc), needs_mujoco
 
 
-def simulate(graph: Graph, model: Parameters, pairs: list[Pair], state: State, n_steps: int, watch: Watch) -> tuple[State, Scalar]:
-    """The state after `n_steps`, and whether MuJoCo must take them instead. Only the last step is watched."""
-    integrate = _runge_kutta if model.opt.integrator == RK4 else _single_step
-    changing = ("time", "qpos", "qvel", "act", "qacc_warmstart")
+class Outcome(NamedTuple):
+    state: State
+    mean_qacc: np.ndarray  # over the last step
+    needs_mujoco: Scalar
 
-    def step(index: Scalar, failed: Scalar, *values: Any) -> tuple[list[Any], Scalar]:
+
+def simulate(graph: Graph, model: Parameters, pairs: list[Pair], state: State, n_steps: int, watch: Watch) -> Outcome:
+    """Take `n_steps`. Only the last is watched."""
+    integrate = _runge_kutta if model.opt.integrator == RK4 else _single_step
+
+    def with_values(values: Sequence[Any]) -> State:
+        return state._replace(**dict(zip(CHANGING, values, strict=True)))
+
+    def step(index: Scalar, failed: Scalar, _: np.ndarray, *values: Any) -> tuple[list[Any], Scalar]:
         def evaluate(at: State, is_first: Scalar, is_last: Scalar) -> Forward:
             data = Forward(graph, model, pairs, at)
             watch(data, both(is_first, index >= n_steps - 1), both(is_last, index >= n_steps - 1))
             return data
 
-        following, needs_mujoco = integrate(graph, model, state._replace(**dict(zip(changing, values, strict=True))), evaluate)
-        return [either(failed, needs_mujoco), *(getattr(following, name) for name in changing)], index < n_steps - 1
+        start = with_values(values)
+        end, needs_mujoco = integrate(graph, model, start, evaluate)
+        mean_qacc = (end.qvel - start.qvel) * (1 / model.opt.timestep)
+        return [either(failed, needs_mujoco), mean_qacc, *(getattr(end, name) for name in CHANGING)], index < n_steps - 1
 
-    needs_mujoco, *values = loop(step, [False, *(getattr(state, name) for name in changing)], graph)
-    return state._replace(**dict(zip(changing, values, strict=True))), needs_mujoco
+    first_values = [getattr(state, name) for name in CHANGING]
+    needs_mujoco, mean_qacc, *values = loop(step, [False, zeros(model.nv), *first_values], graph)
+    return Outcome(with_values(values), mean_qacc, needs_mujoco)

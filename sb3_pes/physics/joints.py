@@ -101,7 +101,9 @@ def difference(model: Parameters, joint: int, qpos: np.ndarray, reference: np.nd
     scalars = (qpos[place] - reference[place])[: kind.n_scalars]
     if not kind.has_quaternion:
         return scalars
-    return np.concatenate([scalars, rotation_vector(quaternion_product(conjugate(reference[place][-4:]), unit(qpos[place][-4:])))])
+    return np.concatenate(
+        [scalars, rotation_vector(quaternion_product(conjugate(reference[place][-4:]), unit(qpos[place][-4:])))]
+    )
 
 
 def displaced(model: Parameters, qpos: np.ndarray, displacement: np.ndarray) -> np.ndarray:

@@ -133,5 +133,7 @@ class Ellipse(NamedTuple):
         bending = sliding * gap * per_slip * -mu
         diagonal = sticking + vector(0.0, *(self.friction**2 * bending))
         pushed, bent = gradient * sliding, direction * bending
-        stiffness = symmetric(len(excess), lambda i, j: pushed[i] * gradient[j] - bent[i] * direction[j] + diagonal[i] * (i == j))
+        stiffness = symmetric(
+            len(excess), lambda i, j: pushed[i] * gradient[j] - bent[i] * direction[j] + diagonal[i] * (i == j)
+        )
         return -(sticking * excess) - pushed * gap, stiffness

@@ -82,7 +82,9 @@ def contact_parameters(model: Parameters, pair: Pair) -> dict[str, Any]:
         solref = solrefs.mean(axis=0) if (solrefs[:, 0] > 0).all() else solrefs.min(axis=0)
         solimp, friction_solref = model.real.geom_solimp[geoms].mean(axis=0), solref
     else:
-        friction, solref, solimp = (each[pair.explicit] for each in (model.pair_friction, model.pair_solref, model.pair_solimp))
+        friction, solref, solimp = (
+            each[pair.explicit] for each in (model.pair_friction, model.pair_solref, model.pair_solimp)
+        )
         own = model.real.pair_solreffriction[pair.explicit]
         friction_solref = own if own.any() and model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC else solref
     return vars(laws.softness(model, solref, solimp)) | {

@@ -47,7 +47,11 @@ class Readings:
         if (kind := OBJECTS[object_type]) == "xbody":
             body, frame, quaternion = index, kinematics.frames[index], kinematics.quaternion(index)
         else:
-            body, frame, quaternion = kinematics.body_of(kind, index), kinematics.frame_of(kind, index), quaternion_of(kinematics, kind, index)
+            body, frame, quaternion = (
+                kinematics.body_of(kind, index),
+                kinematics.frame_of(kind, index),
+                quaternion_of(kinematics, kind, index),
+            )
         motion = kinematics.velocities[self.model.link_of(body)]
         return Mount(body, *frame, quaternion, motion[:3], linear_at(frame.position, motion))
 
@@ -75,7 +79,9 @@ class Readings:
         for body in subtree(self.model, root):
             link, inertia = self.model.link_of(body), self.inertia(body)
             velocity = self.kinematics.velocities[link]
-            total = total + inertia @ self.cacc[link] + cross_force(velocity, inertia @ velocity) - self._external_wrenches[body]
+            total = (
+                total + inertia @ self.cacc[link] + cross_force(velocity, inertia @ velocity) - self._external_wrenches[body]
+            )
         return total
 
     def acceleration(self, mount: Mount) -> np.ndarray:

@@ -163,7 +163,7 @@ class Problem:
 
     def _line_search(self, start: Acceleration, end: Acceleration, is_needed: Scalar) -> Scalar:
         """The share of the step at which the cost stops falling, by Newton's method within a bracket."""
-        step_motions = list(map(np.subtract, end.motions, start.motions))
+        step_motions = list(map(np.subtract, end.motions, start.motions, strict=True))
         inertial = self._mass.squared_length(end.qacc - start.qacc, step_motions)
 
         def search(passes: Scalar, share: Scalar, low: Scalar, high: Scalar, going: Scalar) -> tuple[list[Any], Scalar]:

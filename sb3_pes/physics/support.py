@@ -20,8 +20,8 @@ from sb3_pes.physics.transmission import TRANSMISSIONS
 MAX_DOFS = 40
 MAX_GEOM_PAIRS = 4000
 
-_SIZES = """na nB nC nD nJmom nJten nM nactuator narena nbody nbuffer ncam nconmax nemax neq nexclude ngeom ngravcomp njmax njnt
-    nkey nlight nmat nmocap nnames nnames_map noct nout npair npaths npolygonmax nq nsite ntendon ntree nu nv nwrap"""
+_SIZES = """na nB nC nD nJmom nJten nM nactuator narena nbody nbuffer ncam nconmax nemax neq nexclude ngeom ngravcomp njmax
+    njnt nkey nlight nmat nmocap nnames nnames_map noct nout npair npaths npolygonmax nq nsite ntendon ntree nu nv nwrap"""
 _SIZE_PREFIXES = ("nbvh", "nhfield", "nmesh", "nnumeric", "nsensor", "nskin", "ntex", "ntuple", "nuser")
 
 # Per element: the fields that the dynamics read or that can't affect them. Others must hold their defaults.
@@ -31,27 +31,35 @@ _FIELDS = {
     "jnt": "actfrclimited actfrcrange actgravcomp axis bodyid dofadr group limited margin pos qposadr range solimp solref "
     "stiffness type user",
     "dof": "M0 Madr armature bodyid damping frictionloss invweight0 jntid length parentid simplenum solimp solref treeid",
-    "geom": "aabb bodyid castshadow conaffinity condim contype dataid friction gap group margin matid pos priority quat rbound "
-    "rgba sameframe size solimp solref type user",
+    "geom": "aabb bodyid castshadow conaffinity condim contype dataid friction gap group margin matid pos priority quat "
+    "rbound rgba sameframe size solimp solref type user",
     "pair": "dim friction gap geom1 geom2 margin signature solimp solref solreffriction",
     "eq": "active0 data obj1id obj2id objtype solimp solref type",
-    "tendon": "adr damping frictionloss group invweight0 length0 lengthspring limited margin matid num range rgba solimp_fri "
-    "solimp_lim solref_fri solref_lim stiffness treeid treenum user width",
-    "actuator": "acc0 actadr actearly actlimited actnum actrange biasprm biastype ctrladr ctrllimited ctrlrange ctrlspec dynprm "
-    "dyntype forcelimited forcerange gainprm gaintype gear group length0 lengthrange outadr trnid trntype user",
+    "tendon": "adr damping frictionloss group invweight0 length0 lengthspring limited margin matid num range rgba "
+    "solimp_fri solimp_lim solref_fri solref_lim stiffness treeid treenum user width",
+    "actuator": "acc0 actadr actearly actlimited actnum actrange biasprm biastype ctrladr ctrllimited ctrlrange ctrlspec "
+    "dynprm dyntype forcelimited forcerange gainprm gaintype gear group length0 lengthrange outadr trnid trntype user",
 }
-_OPTIONS = """ccd_iterations ccd_tolerance cone density disableflags enableflags gravity impratio integrator iterations jacobian
-    ls_iterations ls_tolerance magnetic solver timestep tolerance viscosity wind"""
+_OPTIONS = """ccd_iterations ccd_tolerance cone density disableflags enableflags gravity impratio integrator iterations
+    jacobian ls_iterations ls_tolerance magnetic solver timestep tolerance viscosity wind"""
 _KNOWN_DISABLED = """CONSTRAINT EQUALITY FRICTIONLOSS LIMIT CONTACT SPRING DAMPER GRAVITY CLAMPCTRL WARMSTART FILTERPARENT
     ACTUATION REFSAFE SENSOR MIDPHASE EULERDAMP AUTORESET ISLAND MULTICCD"""
 
 # What `mj_setConst` derives from the fields that may vary.
-DERIVED = ("body_invweight0", "body_subtreemass", "dof_M0", "dof_invweight0", "tendon_invweight0", "actuator_acc0", "dof_length")
+DERIVED = (
+    "body_invweight0",
+    "body_subtreemass",
+    "dof_M0",
+    "dof_invweight0",
+    "tendon_invweight0",
+    "actuator_acc0",
+    "dof_length",
+)
 # The fields of which each simulation may have its own.
 _MAY_VARY = """body_mass body_inertia body_ipos body_iquat body_pos body_quat dof_damping dof_armature dof_frictionloss
-    jnt_stiffness qpos_spring geom_friction pair_friction site_pos site_quat tendon_stiffness tendon_damping tendon_frictionloss
-    actuator_gainprm actuator_biasprm actuator_dynprm actuator_gear actuator_ctrlrange actuator_forcerange opt.gravity opt.wind
-    opt.density opt.viscosity geom_rgba site_rgba"""
+    jnt_stiffness qpos_spring geom_friction pair_friction site_pos site_quat tendon_stiffness tendon_damping
+    tendon_frictionloss actuator_gainprm actuator_biasprm actuator_dynprm actuator_gear actuator_ctrlrange
+    actuator_forcerange opt.gravity opt.wind opt.density opt.viscosity geom_rgba site_rgba"""
 # Edits to these matter to collisions in ways that depend on `mj_setConst`.
 _MAY_VARY_WITHOUT_CONTACTS = ("geom_pos", "geom_quat", "geom_size")
 

@@ -104,7 +104,8 @@ class DeterministicPolicy(BasePolicy):
         self._evaluator = DenseNetwork.describe(self.network) or TorchNetwork(self.network)
         self._modules_in_order = list(self.network) if type(self.network) is nn.Sequential else [self.network]
         starts = [0, *accumulate(parameter.numel() for parameter in self.trainable)]
-        self._places = {each: slice(*ends) for each, ends in zip(self.trainable, pairwise(starts), strict=True)}  # in θ
+        slices = [slice(*ends) for ends in pairwise(starts)]
+        self._places: dict[th.Tensor, slice] = dict(zip(self.trainable, slices, strict=True))  # in θ
         self.n_parameters = starts[-1]
         self._bounds: tuple[np.ndarray, np.ndarray] | None = None
         if isinstance(action_space, spaces.Box) and (self.clip_actions or not is_continuous(action_space)):

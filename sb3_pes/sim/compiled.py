@@ -17,7 +17,7 @@ from sb3_pes.jit.tables import Table
 from sb3_pes.physics.algebra import select
 from sb3_pes.physics.fields import AFTER_THE_SOLVER, FIELDS
 from sb3_pes.physics.forward import Forward
-from sb3_pes.physics.integrate import simulate
+from sb3_pes.physics.integrate import CHANGING, simulate
 from sb3_pes.physics.pairs import colliding_pairs
 from sb3_pes.physics.parameters import RK4, Parameters, State, is_on
 from sb3_pes.physics.sensors import call_post_constraint, sensordata
@@ -67,7 +67,9 @@ class CompiledPhysics(Physics):
         self.load_model(slice(None), model)
 
         inputs = {name: shape for name, shape in shapes.items() if name.removeprefix("data.") not in self._derived}
-        outputs = {name: shape for name, shape in shapes.items() if name[:5] == "data." or name.removeprefix("model.") in DERIVED}
+        outputs = {
+            name: shape for name, shape in shapes.items() if name[:5] == "data." or name.removeprefix("model.") in DERIVED
+        }
         self._handover = Handover(model, inputs, outputs)
         self.arrays["handover"] = np.lib.stride_tricks.as_strided(np.array(self._handover.function.address), (n,), (0,))
         self._steps_seen = 0
@@ -151,10 +153,13 @@ class CompiledPhysics(Physics):
     def _step(self, call: Call, rows: TracedRows, before: Arrays) -> tuple[dict[str, Any], Scalar]:
         (model, state), outputs = self._inputs(before), Table(rows.graph)
         watch = functools.partial(self._note, outputs, call)
-        state, needs_mujoco = simulate(rows.graph, model, self._pairs, state, call.argument, watch)
-        changes = {f"data.{name}": getattr(state, name) for name in ("time", "qpos", "qvel", "act", "qacc_warmstart")}
+        state, mean_qacc, needs_mujoco = simulate(rows.graph, model, self._pairs, state, call.argument, watch)
+        changes = {f"data.{name}": getattr(state, name) for name in CHANGING}
         stable = where(_is_tame(changes), before["stable"].item(), 0.0)
-        return changes | vars(outputs.get(0)) | {"stable": stable}, needs_mujoco
+        changes |= vars(outputs.get(0)) | {"stable": stable}
+        if "qacc" in self._derived and self.model.opt.integrator == RK4:
+            changes["data.qacc"] = mean_qacc
+        return changes, needs_mujoco
 
     def load(self, row: int, data: mujoco.MjData) -> None:
         others = (name for name in STATE if name not in self._state and name != "eq_active")

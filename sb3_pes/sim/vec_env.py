@@ -40,7 +40,9 @@ class BatchedVecEnv(StandInVecEnv):
     out something mutable, which may be changed at any time, is stepped by that env from then on.
     """
 
-    def __init__(self, make: Callable[[], gym.Env], live: Backend, n_envs: int, backend: str, compile_contacts: bool | None) -> None:
+    def __init__(
+        self, make: Callable[[], gym.Env], live: Backend, n_envs: int, backend: str, compile_contacts: bool | None
+    ) -> None:
         self._make, self._live, self.backend, self.compile_contacts = make, live, backend, compile_contacts
         self.envs: list[gym.Env] = live.envs  # type: ignore[assignment]
         self._pending_infos = np.full(n_envs, None)  # for each row, a function that gives all rows' reset infos

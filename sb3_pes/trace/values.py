@@ -205,9 +205,9 @@ class Array:
 def new_array(cells: np.ndarray, dtype: Any, born: Scalar = True, like: np.ndarray | None = None) -> Array:
     """`cells` must hold what the dtype can. They lie in memory as those of `like` do, which decides what reshaping copies."""
     if like is not None and not like.flags.c_contiguous:
-        axes = np.argsort(np.negative(np.abs(like.strides)), kind="stable")
+        axes = np.argsort(np.negative(np.abs(like.strides)), kind="stable").tolist()
         ordered = new_array(cells.transpose(axes), dtype, born)
-        return Array(ordered.buffer, ordered.index.transpose(np.argsort(axes)))
+        return Array(ordered.buffer, ordered.index.transpose(np.argsort(axes).tolist()))
     content = cells.astype(dtype).ravel() if is_constant(cells) else cells.flatten()
     return Array(Buffer(np.dtype(dtype), {CONTENT: content}, born), np.arange(cells.size).reshape(cells.shape))
 

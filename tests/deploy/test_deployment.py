@@ -67,12 +67,14 @@ def test_a_batched_env_is_evaluated_on_the_real_one():
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("variant", ["pes-action", "pes-parameter"])
 def test_the_callback_reports_each_phase_and_changes_nothing(variant, backend):
-    watched = unprobed(variant, make_vec_env(reacher, monitor_dir="."), backend=backend, n_phases=3, learning_rate=0.001).learn(
-        240, callback := DeploymentCallback()
-    )
+    watched = unprobed(
+        variant, make_vec_env(reacher, monitor_dir="."), backend=backend, n_phases=3, learning_rate=0.001
+    ).learn(240, callback := DeploymentCallback())
     assert [entry["iteration"] for entry in callback.history] == [2, 4, 6]
     assert callback.history[0]["gap"] > callback.history[-1]["gap"] > 0
-    np.testing.assert_array_equal(theta(watched), theta(unprobed(variant, backend=backend, n_phases=3, learning_rate=0.001).learn(240)))
+    np.testing.assert_array_equal(
+        theta(watched), theta(unprobed(variant, backend=backend, n_phases=3, learning_rate=0.001).learn(240))
+    )
     assert len(load_results(".")) == 24
 
 

@@ -3,10 +3,12 @@
 import gymnasium as gym
 import mujoco
 import pytest
+from other_cpus import ARM_CPU, compile_for, kernel_sources
 from robots import POSES, RandomModel, Robot, compare_steps
 from support import MUJOCO_TASKS, make
 
 from sb3_pes import BackendError
+from sb3_pes.jit import native
 from sb3_pes.physics.fields import FIELDS
 from sb3_pes.sim.choice import Backend
 
@@ -95,7 +97,9 @@ def test_sensors_and_derived_fields_agree_with_mujoco(integrator, features):
     ],
 )
 def test_disable_flags(integrator, flags):
-    compare_steps(Robot(RandomModel(2, integrator, "self fluid servos friction gravcomp coupled tendons", flags).xml), steps=30)
+    compare_steps(
+        Robot(RandomModel(2, integrator, "self fluid servos friction gravcomp coupled tendons", flags).xml), steps=30
+    )
 
 
 class Varied(Robot):
@@ -129,8 +133,8 @@ def test_a_model_that_varies_between_episodes(derives_constants):
 
 def two_shapes(first, second, place='pos="0.03 0.02 0.25"', joints="<freejoint/>"):
     mesh = '<asset><mesh name="m" builtin="sphere" params="2" scale="0.1 0.12 0.08"/></asset>'
-    return f"""<mujoco>{mesh}<worldbody><geom {first}/><body {place}>{joints}<geom {second}/><site name="s"/></body></worldbody>
-        <actuator><motor site="s" gear="3 2 0 0.1 0.2 0"/></actuator></mujoco>"""
+    return f"""<mujoco>{mesh}<worldbody><geom {first}/><body {place}>{joints}<geom {second}/><site name="s"/></body>
+        </worldbody><actuator><motor site="s" gear="3 2 0 0.1 0.2 0"/></actuator></mujoco>"""
 
 
 def shape(name):
@@ -148,7 +152,10 @@ def test_a_capsule_on_a_cylinder():
 
 
 def test_parallel_capsules_get_two_contacts():
-    lying, joints = f'{shape("capsule")} euler="0 90 0"', '<joint type="slide" axis="0 0 1"/><joint type="slide" axis="1 0 0"/>'
+    lying, joints = (
+        f'{shape("capsule")} euler="0 90 0"',
+        '<joint type="slide" axis="0 0 1"/><joint type="slide" axis="1 0 0"/>',
+    )
     env = Robot(two_shapes(lying, lying, joints=joints), spread=0.02)
     assert compare_steps(env, max_handed_over=0)[0] and env.data.ncon == 2
 
@@ -156,11 +163,15 @@ def test_parallel_capsules_get_two_contacts():
 @pytest.mark.parametrize("floor", ["0 0 0", "0 0 30", "10 20 30", "90 0 0", "0 90 0"])
 def test_the_friction_frame_of_a_capsule_that_stands_upright(floor):
     joints = "".join(f'<joint type="slide" axis="{axis}"/>' for axis in ("1 0 0", "0 1 0", "0 0 1"))
-    xml = two_shapes(f'type="plane" size="1 1 1" euler="{floor}"', f'{shape("capsule")} euler="{floor}"', 'pos="0 0 0"', joints)
+    xml = two_shapes(
+        f'type="plane" size="1 1 1" euler="{floor}"', f'{shape("capsule")} euler="{floor}"', 'pos="0 0 0"', joints
+    )
     assert compare_steps(Robot(xml, spread=0.05), steps=30, max_handed_over=1)[0]
 
 
-@pytest.mark.parametrize(("first", "second"), [("box", "box"), ("cylinder", "ellipsoid"), ("mesh", "capsule"), ("plane", "mesh")])
+@pytest.mark.parametrize(
+    ("first", "second"), [("box", "box"), ("cylinder", "ellipsoid"), ("mesh", "capsule"), ("plane", "mesh")]
+)
 def test_mujoco_takes_the_steps_with_contacts_that_are_not_compiled_and_few_others(first, second):
     env = Robot(two_shapes(shape(first), shape(second), 'pos="0.03 0.02 0.35" euler="20 40 0"'), spread=0.02)
     touching = compare_steps(env, max_handed_over=1, tolerance=1e-6)[0]
@@ -181,14 +192,16 @@ def test_auto_leaves_for_mujoco_when_it_takes_most_steps():
         return make("pgpe", gym.wrappers.TimeLimit(env, 50), sigma=1e-3).learn(4000)
 
     assert model(height=9).active_backend == "compiled"
-    assert "MuJoCo had to take" in (resting := model(height=0.16)).player().backend.reason and resting.active_backend == "mujoco"
+    assert (
+        "MuJoCo had to take" in (resting := model(height=0.16)).player().backend.reason and resting.active_backend == "mujoco"
+    )
 
 
 ARM = """<mujoco><option {option}/><asset><hfield name="h" nrow="2" ncol="2" size="1 1 0.1 0.1"/></asset>
     <worldbody>{world}<site name="w"/><body pos="0 0 0.3">
     <joint name="a" axis="0 1 0" range="-9 9" {joint}/><geom type="capsule" fromto="0 0 0 0.4 0 0" size="0.05" {geom}/>
-    <body pos="0.4 0 0"><joint name="b" range="-9 9" frictionloss="0.1"/><geom pos="0.2 0 0" size="0.05"/><site name="s"/></body>
-    </body></worldbody><actuator><{actuator} joint="a" ctrlrange="0 1"/><motor joint="b"/></actuator>{extra}</mujoco>"""
+    <body pos="0.4 0 0"><joint name="b" range="-9 9" frictionloss="0.1"/><geom pos="0.2 0 0" size="0.05"/><site name="s"/>
+    </body></body></worldbody><actuator><{actuator} joint="a" ctrlrange="0 1"/><motor joint="b"/></actuator>{extra}</mujoco>"""
 PLAIN_ARM = dict.fromkeys(["option", "world", "joint", "geom", "extra"], "") | {"actuator": "motor"}
 
 
@@ -221,3 +234,16 @@ def test_xml_file_is_honoured(tmp_path):
     spec.option.viscosity, spec.option.timestep = 0.7, 0.004
     (tmp_path / "thick.xml").write_text(spec.to_xml())
     assert compare_steps(gym.make("Swimmer-v5", xml_file=str(tmp_path / "thick.xml")).unwrapped, "compiled")[0]
+
+
+@pytest.mark.skipif("+avx2" not in native._host()[1], reason="needs a CPU with AVX2")
+def test_code_for_avx2_agrees_too(monkeypatch):
+    monkeypatch.setattr(native, "_host", lambda: ("haswell", "+avx2,+fma"))
+    assert native.vector_width() == 4 and compare_steps(gym.make("Hopper-v5").unwrapped)[0]
+
+
+def test_a_kernel_compiles_for_arm():
+    with kernel_sources(ARM_CPU) as sources:
+        make("gpomdp", "Hopper-v5").learn(1)
+    header = compile_for(ARM_CPU, max(sources, key=len))[:20]
+    assert header[:4] == b"\x7fELF" and header[18] == 183  # AArch64

@@ -58,7 +58,9 @@ def test_custom_schedules(variant, settings, expected):
     assert record(make(variant), 4 * ITERATION, SigmaScheduleCallback(**settings)).sigmas == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("settings", [{"iterations_per_phase": 5}, {"iterations_per_phase": 5, "max_iterations": 3}, {"n_phases": 10}])
+@pytest.mark.parametrize(
+    "settings", [{"iterations_per_phase": 5}, {"iterations_per_phase": 5, "max_iterations": 3}, {"n_phases": 10}]
+)
 def test_too_small_a_budget_says_so(settings):
     with pytest.warns(UserWarning, match="budget is too small"):
         unprobed("pes-action", **settings).learn(3 * ITERATION)

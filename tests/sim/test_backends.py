@@ -12,10 +12,10 @@ import pytest
 from gymnasium.envs.mujoco.swimmer_v5 import SwimmerEnv
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
-from support import BACKENDS, make, plain_returns, randomised, reacher, record
+from support import BACKENDS, ROOT, make, plain_returns, randomised, reacher, record
 from tracing import assert_steps_like_the_env, plant
 
-from sb3_pes import BackendError, BatchedTask, register_task
+from sb3_pes import PES, BackendError, BatchedTask, register_task
 from sb3_pes.jit import native
 from sb3_pes.jit.kernel import Kernel
 
@@ -52,6 +52,12 @@ def crane_with(method, replacement):
     return make("pgpe", gym.wrappers.TimeLimit(env_class(), 5))
 
 
+def with_noslip():
+    env = reacher()
+    env.unwrapped.model.opt.noslip_iterations = 3
+    return env
+
+
 def with_replaced_method():
     env = gym.make("Swimmer-v5")
     env.unwrapped.control_cost = lambda action: 0.0
@@ -65,8 +71,8 @@ def with_replaced_method():
         (lambda: "Swimmer-v5", "compiled", "it reproduces the env"),
         (lambda: "InvertedDoublePendulum-v5", "compiled", "it reproduces the env"),
         (lambda: "Crane-v0", "compiled", "it reproduces the env"),
-        (lambda: "Hopper-v5", "mujoco", "geoms that can touch"),
-        (lambda: "Humanoid-v5", "mujoco", "geoms that can touch"),
+        (lambda: "Hopper-v5", "compiled", "it reproduces the env"),
+        (with_noslip, "mujoco", "noslip"),
         (lambda: "Swimmer-v4", "compiled", "it reproduces the env"),
         (lambda: gym.wrappers.TimeLimit(SwimmerSubclass(), 5), "compiled", "it reproduces the env"),
         (lambda: Monitor(reacher(), info_keywords=("reward_dist",)), "compiled", "it reproduces the env"),
@@ -87,9 +93,15 @@ def test_the_log_says_which_back_end_and_why(env, backend, reason, capsys):
             make("pgpe", env(), backend="compiled")
 
 
-@pytest.mark.parametrize("task", ["Hopper", "Walker2d", "HalfCheetah", pytest.param("Ant", marks=pytest.mark.expensive)])
-def test_contacts_compile_on_request(task):
-    assert make("pgpe", f"{task}-v5", compile_contacts=True).learn(1).active_backend == "compiled"
+def test_an_explicit_false_keeps_contacts_on_mujoco(tmp_path):
+    model = make("pgpe", "Hopper-v5", compile_contacts=False)
+    model.save(tmp_path / "model")
+    assert model.active_backend == type(model).load(tmp_path / "model", "Hopper-v5").active_backend == "mujoco"
+
+
+def test_the_false_that_format_1_saved_becomes_the_default():
+    path = ROOT / "tests/saved_models/format1_pes-action.zip"
+    assert PES.load(path).compile_contacts is None and PES.load(path, compile_contacts=False).compile_contacts is False
 
 
 @pytest.mark.parametrize(
@@ -187,7 +199,7 @@ def test_models_that_differ_between_envs_are_each_simulated():
     EDITS["gravity"](envs[1])
     model = noise_free(DummyVecEnv([lambda: envs[0], lambda: envs[1]]), "auto")
     returns = record(model, 1).returns[0]
-    assert model.active_backend == "mujoco"
+    assert model.active_backend == "compiled"
     np.testing.assert_allclose(returns, [plain_returns(model, env, [0])[0] for env in envs] * 2, atol=1e-5)
 
 
