@@ -165,6 +165,12 @@ def source(graph: Graph, stores: Mapping[Column, Scalar], going: Scalar, width: 
     entry = [f"%block = alloca {types['I']}, i64 {len(columns)}", *renderer.allocations]
     entry.append(f"call void @llvm.memset(ptr %block, i8 0, i64 {8 * width * len(columns)}, i1 false)")
     entry += [f"{slot} = getelementptr {types['I']}, ptr %block, i64 {index}" for index, slot in enumerate(slots.values())]
+    for name, size in sorted({node.detail[::2] for node in needed if node.op == "own_element"}):
+        array = renderer.array(name)
+        entry.append(f"{array}.lanes = alloca {types['I']}, i64 {size}")
+        entry.append(f"call void @llvm.memset(ptr {array}.lanes, i8 0, i64 {8 * width * size}, i1 false)")
+        arguments = f"ptr {array}, {types['I']} {array}.rows, {types['B']} %claimed, i64 {size}, ptr {array}.lanes"
+        load.append(f"call void @gather({arguments})")
     entry += [_ARRAY.format(a=array, index=index, **types) for index, array in enumerate(renderer.arrays.values())]
     load[:0] = [f"{array}.rows = mul {types['I']} %rows, {array}.row_strides" for array in renderer.arrays.values()]
     sections = {"entry": entry, "load": load, "phis": phis, "body": renderer.lines, "store": store}

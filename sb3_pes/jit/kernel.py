@@ -47,6 +47,12 @@ class TracedRows:
         """`array[row, index, column]`, from an array that the kernel doesn't write there."""
         return self.graph.pure("fetch", self._type(name), (cast(index, int),), (name, column))
 
+    def element(self, name: str, index: Scalar, offset: int) -> Scalar:
+        """`array[row, index + offset]`, from a float array that the kernel doesn't write. The index is one for all lanes."""
+        array = self._arrays[name]
+        op = "shared_element" if array.strides[0] == 0 else "own_element"
+        return self.graph.effect(op, float, (index,), (name, offset, array.shape[1]))
+
     def __getitem__(self, name: str) -> Any:
         return _array(self._arrays[name].shape[1:], lambda column: self.get(name, column))
 

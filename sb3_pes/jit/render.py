@@ -64,7 +64,8 @@ ret void
 
 class Renderer:
     """The frame around the lines defines `%live`, each "load" node, and for each array in `arrays` its
-    address `%a0`, the offsets of the rows `%a0.rows`, and the stride of its second axis `%a0.strides`."""
+    address `%a0`, the offsets of the rows `%a0.rows`, and the stride of its second axis `%a0.strides`.
+    For an array with "own_element" nodes, `%a0.lanes` is a copy that has a vector for each column."""
 
     def __init__(self, needed: set[Node], width: int, block: str) -> None:
         self._needed, self._width, self.block = needed, width, block
@@ -148,10 +149,10 @@ class Renderer:
     def _column(self, node: Node) -> None:
         self.allocations.append(f"{self.name(node)} = alloca {self.vector(node.type)}, i64 {node.detail}")
 
-    def _cell(self, node: Node, element: str, memory: str) -> None:
+    def _cell(self, node: Node, element: str, memory: str, name: str = "at") -> None:
         """The address of the row that the first operand names. That is the same in every lane."""
-        template = "{r}.row = extractelement {I} {0}, i32 0\n{r}.at = getelementptr {E}, ptr {memory}, i64 {r}.row"
-        self._write(template, node, E=element, memory=memory)
+        template = "{r}.row = extractelement {I} {0}, i32 0\n{r}.{name} = getelementptr {E}, ptr {memory}, i64 {r}.row"
+        self._write(template, node, E=element, memory=memory, name=name)
 
     def _put(self, node: Node) -> None:
         self._cell(node, self.types["I"], self.name(node.detail))
@@ -205,6 +206,18 @@ class Renderer:
         name, column = node.detail
         self._write("{r}.at = getelementptr i64, ptr {array}, i64 {column}", node, array=self.array(name), column=column)
         self._broadcast(node)
+
+    def _element_address(self, node: Node, element: str, memory: str) -> None:
+        self._cell(node, element, memory, "base")
+        self._write("{r}.at = getelementptr {E}, ptr {r}.base, i64 {offset}", node, E=element, offset=node.detail[1])
+
+    def _shared_element(self, node: Node) -> None:
+        self._element_address(node, "i64", self.array(node.detail[0]))
+        self._broadcast(node)
+
+    def _own_element(self, node: Node) -> None:
+        self._element_address(node, self.types["F"], f"{self.array(node.detail[0])}.lanes")
+        self._write("{r} = load {F}, ptr {r}.at", node)
 
     def _address(self, node: Node) -> None:
         """Of `array[row, index, column]`, where the index is the first operand."""

@@ -22,7 +22,7 @@ MAX_PASSES = 50
 # How far a law may be from its tangent, as an acceleration, relative to the reference.
 _TOLERANCE = 1e-9
 # Full steps are quickest at first, but they can cycle.
-_FULL_STEPS = 2
+_FULL_STEPS = 3
 _MAX_LINE_PASSES = 12
 _LOWER = np.tril_indices(6)
 

@@ -6,18 +6,23 @@ from functools import partial
 import numpy as np
 import torch as th
 
+from sb3_pes.jit.arrays import traced
+from sb3_pes.jit.dense import dense
 from sb3_pes.jit.draws import STREAM_SIZE, fresh_streams
 from sb3_pes.jit.kernel import TracedRows
+from sb3_pes.jit.maths import tanh
 from sb3_pes.jit.pipeline import Pipeline, Rows, Stage
-from sb3_pes.policy.controller import Controller, DenseNetwork, Normalizer, action_numbers
+from sb3_pes.jit.scalars import maximum
+from sb3_pes.policy.controller import Array, Controller, DenseNetwork, Normalizer, action_numbers
 from sb3_pes.rollout.auditing import Auditor
 from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, Steps, check_finite, moments
 from sb3_pes.sim.audit import Audit
 from sb3_pes.sim.simulation import Simulation, Snapshot
 from sb3_pes.trace.extras import LazyList
 
-# Larger networks are faster as matrix products than as straight-line code.
-_MAX_TRACED_PARAMETERS = 7000
+# A kernel keeps each lane's θ on its stack. Larger networks are matrix products in NumPy.
+_MAX_TRACED_PARAMETERS = 50_000
+_ACTIVATIONS = {"identity": lambda x: x, "tanh": tanh, "relu": lambda x: maximum(x, 0.0)}
 # About this many nanoseconds pass between returns to Python, which is when Ctrl-C is seen.
 _NANOSECONDS_PER_CALL = 5e7
 
@@ -31,8 +36,18 @@ def _draw(size: int, rows: TracedRows) -> None:
     rows.record("noise", rows["length"], rows["z"])
 
 
+def _compiled_network(network: DenseNetwork, rows: TracedRows, inputs: Array) -> Array:
+    values, first = inputs[0].tolist(), 0
+    for layer in network.layers:
+        values = dense(rows, "theta", first, values, layer.n_outputs, layer.has_bias, _ACTIVATIONS[layer.activation])
+        first += layer.n_outputs * (layer.n_inputs + layer.has_bias)
+    return traced(np.array([values], object))
+
+
 def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows) -> None:
     law, centred = controller.law(rows["theta"][0] if shared_theta else rows["theta"]), rows["obs"]
+    if isinstance(rows, TracedRows):
+        law = law._replace(network=partial(_compiled_network, controller.network, rows))
     if law.normalizer is not None:
         law = law._replace(normalizer=Normalizer(rows["mean"], rows["scale"], rows["limit"]))
         centred = centred - rows["mean"]

@@ -53,7 +53,7 @@ class Audit:
         self._sizes: dict[str, np.ndarray] = {}
         physics, calls = simulation.physics, [call.detail for call in self._program.step.calls]
         self.step_cost = 4 + 0.06 * self._program.step.size + sum(physics.nanoseconds(call) for call in calls if physics)
-        self.replay_cost = 3e5 + 400 * self._program.step.size + sum(3e4 * max(call.argument, 0) for call in calls)
+        self.replay_cost = 5e5 + 600 * self._program.step.size + sum(6e4 * max(call.argument, 0) for call in calls)
         self._floor = ABSOLUTE_TOLERANCE if physics is None else _ABSOLUTE_TOLERANCE_WITH_PHYSICS
         self.budget = 0.0  # in nanoseconds
 

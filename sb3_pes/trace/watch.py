@@ -123,6 +123,10 @@ class Watch:
     def _quick_check(self, reals: dict[Path, Any]) -> Callable[[], bool]:
         """A function that says, in microseconds, that these very objects are still in place and unchanged."""
         steps = [path for path in reals if len(path) > 1 and path[-1].get is not item]
+        # A property may give a new number each time, so those are compared by value.
+        properties = [path for path in steps if path[-1].get is getattr and type(reals[path]) is float]
+        holders, names = [reals[path[:-1]] for path in properties], [path[-1].key for path in properties]
+        numbers, steps = [reals[path] for path in properties], list(set(steps) - set(properties))
         getters = [_getter(path[-1].get, reals[path[:-1]]) for path in steps]
         keys, values = [path[-1].key for path in steps], [reals[path] for path in steps]
         sequences = [reals[path] for path in self._contents if type(reals[path]) in SEQUENCES]
@@ -135,6 +139,7 @@ class Watch:
             present = map(operator.call, getters, keys, itertools.repeat(MISSING), strict=False)
             return (
                 all(map(operator.is_, present, values, strict=True))
+                and list(map(getattr, holders, names, itertools.repeat(MISSING), strict=False)) == numbers
                 and list(map(type, objects)) == classes
                 and list(map(operator.call, readers)) == contents
                 and all(
