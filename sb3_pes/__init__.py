@@ -6,7 +6,8 @@ from sb3_pes.deploy.evaluation import DeploymentReport, evaluate_deployment
 from sb3_pes.deploy.explanation import explain_backend
 from sb3_pes.deploy.exporting import export
 from sb3_pes.errors import BackendError, DivergenceError, LimitError
-from sb3_pes.policy.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
+from sb3_pes.policy.base import DeterministicPolicy
+from sb3_pes.policy.policies import LinearPolicy, MlpPolicy, RecurrentPolicy
 from sb3_pes.sigma.callback import SigmaScheduleCallback
 from sb3_pes.sim.task import BatchedTask, register_task
 from sb3_pes.sim.vec_env import make_batched_env
@@ -27,6 +28,7 @@ __all__ = [
     "LimitError",
     "LinearPolicy",
     "MlpPolicy",
+    "RecurrentPolicy",
     "SigmaScheduleCallback",
     "evaluate_deployment",
     "explain_backend",

@@ -20,7 +20,7 @@ from sb3_pes.envs.making import naming_wrong_observations
 from sb3_pes.envs.normalization import Normalization
 from sb3_pes.envs.record import describe_env
 from sb3_pes.errors import DivergenceError
-from sb3_pes.gradient.noise import EXPLORATIONS, Estimate
+from sb3_pes.gradient.noise import EXPLORATIONS, Estimate, Exploration
 from sb3_pes.gradient.settling import settle
 from sb3_pes.gradient.shape import Shape
 from sb3_pes.policy.statistics import standardizer
@@ -50,11 +50,14 @@ class EpisodicPolicyGradient(SavedModel):
         self._update(player, plan, batch, estimate)
         return [*probed, batch]
 
+    def _exploration(self) -> Exploration:
+        return EXPLORATIONS[self.settings.exploration](self.settings)
+
     def _draw_noise(self, player: Player, noise: Shape, is_probe: bool = False) -> Plan:
         # A function of the seed and the iteration alone, so there is no generator state to lose or to save.
         rng = np.random.Generator(np.random.SFC64([self._noise_seed or 0, self.iteration]))
         controller, theta = player.adapt(self.policy.controller()), self.policy.parameters_to_vector()
-        plan = EXPLORATIONS[self.settings.exploration](self.settings).plan(controller, theta, noise, rng, self.iteration)
+        plan = self._exploration().plan(controller, theta, noise, rng, self.iteration)
         rng = np.random.default_rng([self._noise_seed or 0, self.iteration, 1]) if is_probe else rng
         return copy.replace(plan, rng=rng, discounts_runaways=self.policy.statistics is not None)
 
@@ -82,17 +85,24 @@ class EpisodicPolicyGradient(SavedModel):
                 self._settling["share"] = min(1.0, self._settling["share"] / factor)
         return probes.played
 
-    def _estimate(self, player: Player, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
-        if self.iteration == 0 and batch.steps is not None and player.stack.bypassed.is_blank:
-            # This batch saw raw observations, but the step will be applied to normalised ones.
-            batch.steps.inputs[batch.alive] = standardizer(batch.observations)(batch.steps.inputs[batch.alive])
-        if batch.steps is not None and self.policy.statistics is not None and self.policy.statistics.seen().n == 0:
+    def _prepare_inputs(self, player: Player, batch: Batch) -> None:
+        """The first batch has seen raw observations, but its step will be applied to normalised ones."""
+        normalizer, statistics = None, self.policy.statistics
+        if self.iteration == 0 and player.stack.bypassed.is_blank:
+            normalizer = standardizer(batch.observations)
+        elif statistics is not None and statistics.seen().n == 0:
             self.policy.update_statistics(batch.observations)
-            batch.steps.inputs[batch.alive] = self.policy.statistics.normalizer()(batch.steps.inputs[batch.alive])
+            normalizer = statistics.normalizer()
+        if normalizer is not None:
+            batch.normalize_inputs(normalizer)
         if batch.steps is not None and not (informative := self.policy.informative_features()).all():
             batch.steps.inputs[..., ~informative] = 0  # a scale-free step would follow their rounding errors
+
+    def _estimate(self, player: Player, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
+        if batch.steps is not None:
+            self._prepare_inputs(player, batch)
         with np.errstate(all="ignore"):
-            estimate = EXPLORATIONS[self.settings.exploration](self.settings).estimate(self.policy.network, plan, batch, noise)
+            estimate = self._exploration().estimate(self.policy.parameters_to_vector(), plan, batch, noise)
         if not np.isfinite(np.concatenate(estimate)).all():
             raise DivergenceError("The gradient is NaN or infinite.")
         return estimate
@@ -193,6 +203,7 @@ class EpisodicPolicyGradient(SavedModel):
                 callback.on_rollout_end()
         callback.on_training_end()
         if going and total_timesteps and (advice := outcome.diagnose(self._outcome, self)):
+            self._outcome["has_warned"] = True  # once is enough for `learn` in a loop
             warnings.warn(advice, stacklevel=2)
         return self
 

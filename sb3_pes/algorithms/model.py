@@ -20,9 +20,11 @@ from sb3_pes.envs.record import EnvRecord, describe_env
 from sb3_pes.envs.spaces import check_spaces
 from sb3_pes.gradient.settling import Settling
 from sb3_pes.gradient.shape import Reach, Shape, action_shape, parameter_shape
+from sb3_pes.policy.base import DeterministicPolicy
 from sb3_pes.policy.controller import Controller, Normalizer
-from sb3_pes.policy.policies import DeterministicPolicy, LinearPolicy, MlpPolicy
+from sb3_pes.policy.policies import LinearPolicy, MlpPolicy, RecurrentPolicy
 from sb3_pes.policy.units import half_ranges, middles, typical_size
+from sb3_pes.policy.white_noise import NOISES, WhiteNoise
 from sb3_pes.rollout.player import Player
 from sb3_pes.sigma.rules import SigmaRule
 
@@ -52,7 +54,7 @@ def _attribute_for(name: str) -> property:
 class Model(BaseAlgorithm):
     """Arguments not listed here are SB3's own, or the fields of `settings_class`.
 
-    :param policy: "LinearPolicy", "MlpPolicy" or a `DeterministicPolicy` subclass
+    :param policy: "LinearPolicy", "MlpPolicy", "RecurrentPolicy" or a `DeterministicPolicy` subclass
     :param env: a Gymnasium env, its id, or a VecEnv
     :param learning_rate: a number or a schedule. With `natural_gradient` it is the step in units of σ (0.2 by
         default); without, it is Adam's (0.01).
@@ -63,6 +65,7 @@ class Model(BaseAlgorithm):
         "LinearPolicy": LinearPolicy,
         "MlpPolicy": MlpPolicy,
         "MultiInputPolicy": MlpPolicy,
+        "RecurrentPolicy": RecurrentPolicy,
     }
     settings_class: ClassVar[type[Settings]] = Settings
     policy: DeterministicPolicy
@@ -186,6 +189,8 @@ class Model(BaseAlgorithm):
         raise NotImplementedError
 
     def _check_env(self) -> None:
+        if self.policy.memory and Normalization(self.env).statistics:
+            raise ValueError("A policy with memory keeps its own statistics: give the env's VecNormalize norm_obs=False")
         if self.policy.normalize_obs and Normalization(self.env).statistics:
             raise ValueError("The policy has normalize_obs=True and the env a VecNormalize with norm_obs=True: use one")
         self.settings.check_episodes(self.policy.n_inputs + self.noise_size + 32)
@@ -255,6 +260,10 @@ class Model(BaseAlgorithm):
         if self.settings.exploration == "action":
             return action_shape(self.policy, reach, self.iteration)
         return parameter_shape(self.policy, reach, self.iteration)
+
+    @property
+    def white_noise(self) -> WhiteNoise:
+        return NOISES[self.settings.noise]
 
     def spread(self, noise: np.ndarray) -> np.ndarray:
         """Rows of standard noise, as changes to θ or to the action."""

@@ -38,7 +38,7 @@ def _stuck_actions(model: Model) -> list[int]:
 
 def diagnose(outcome: Outcome, model: Model) -> str | None:
     """One short message, or None for a run that has learned."""
-    if "return" not in outcome or model.learning_rate == 0:
+    if "return" not in outcome or outcome.get("has_warned") or model.learning_rate == 0:
         return None
     first, last, length = outcome["first_return"], outcome["return"], outcome["length"]
     is_worse_per_step = last / length < 1.01 * first / outcome["first_length"] < 0

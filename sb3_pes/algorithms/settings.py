@@ -25,8 +25,8 @@ class Settings(GradientSettings):
         on_parameters, baseline = self.exploration == "parameter", self.baseline
         if baseline and self.n_episodes < 2:
             raise ValueError(f"baseline={baseline!r} needs two episodes or more, got n_episodes={self.n_episodes}")
-        if baseline == "fitted" and on_parameters:
-            raise ValueError("baseline='fitted' needs exploration='action'; use 'leave_one_out' with parameter noise")
+        if baseline in ("fitted", "critic") and on_parameters:
+            raise ValueError(f"baseline={baseline!r} needs exploration='action'; use 'leave_one_out' with parameter noise")
         if self.elite_fraction < 1 and not on_parameters:
             raise ValueError(f"elite_fraction={self.elite_fraction!r} needs exploration='parameter'")
         if self.ray_workers and self.backend not in ("auto", "env"):

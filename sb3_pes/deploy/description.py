@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from sb3_pes.algorithms.loop import EpisodicPolicyGradient
 from sb3_pes.envs.spaces import choices, flatten, is_continuous, parts_of
+from sb3_pes.policy.base import DeterministicPolicy
 from sb3_pes.policy.controller import DenseNetwork, action_numbers
-from sb3_pes.policy.policies import DeterministicPolicy
 
 FORMULA = (
     "x = clip((observation - mean) * scale, -limit, limit); for each layer: x = activation(weight @ x + bias); "
@@ -74,8 +74,7 @@ def describe(model: EpisodicPolicyGradient) -> dict[str, Any]:
     size = model.policy.n_inputs
     mean, scale, limit = controller.normalizer or (np.zeros(size), np.ones(size), np.full(size, np.inf))
     observations = _test_observations(model.observation_space, mean, scale, np.random.default_rng(0))
-    law = controller.law(theta)
-    actions = law.outputs(law.inputs(observations))
+    actions = controller.law(theta).decide(observations).outputs
     actions = action_numbers(space, actions)
     if not is_continuous(space):
         actions = actions.astype(int)[:, 0] if isinstance(space, spaces.Discrete) else actions.astype(int)

@@ -4,25 +4,35 @@ Per-step arrays have axes (step, episode, ...) and are zero past an episode's en
 to group `e % n_groups`: a mirrored pair is one group, and groups are independent of each other.
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 _MAX_FIT_SAMPLES = 2048
-_FROM_HERE_ON = np.triu(np.ones((32, 32)))
+_BLOCK = 32
+
+
+@functools.lru_cache(maxsize=8)
+def _discounts(factor: float) -> np.ndarray:
+    """Row t has factor^(k − t) in column k ≥ t. The last column is for the first step of the next block."""
+    return np.triu(factor ** np.abs(np.arange(_BLOCK + 1) - np.arange(_BLOCK)[:, None]))
+
+
+def discounted_sums(values: np.ndarray, factor: float) -> np.ndarray:
+    """Σ_{k ≥ t} factor^(k − t) values_k"""
+    # Sums within blocks of steps are one matrix product, which is several times faster than going step by step.
+    sums, later, discounts = np.empty(values.shape), np.zeros(values.shape[1]), _discounts(factor)
+    for start in reversed(range(0, len(values), _BLOCK)):
+        size = len(block := values[start : start + _BLOCK])
+        sums[start : start + size] = discounts[:size, :size] @ block + discounts[:size, size, None] * later
+        later = sums[start]
+    return sums
 
 
 def returns_to_go(rewards: np.ndarray, gamma: float) -> np.ndarray:
     """G_t = Σ_{k ≥ t} γ^k r_k. The exponent is k, not k − t."""
-    if gamma != 1:
-        rewards = rewards * (gamma ** np.arange(len(rewards)))[:, None]
-    # Sums within blocks of steps are one matrix product, which is several times faster than `cumsum` down the columns.
-    returns, later = np.empty(rewards.shape), 0.0
-    for start in reversed(range(0, len(rewards), len(_FROM_HERE_ON))):
-        block = rewards[start : start + len(_FROM_HERE_ON)]
-        returns[start : start + len(block)] = _FROM_HERE_ON[: len(block), : len(block)] @ block + later
-        later = returns[start]
-    return returns
+    return discounted_sums(rewards if gamma == 1 else rewards * (gamma ** np.arange(len(rewards)))[:, None], 1.0)
 
 
 def discounted_length(lengths: np.ndarray, gamma: float) -> np.ndarray:
@@ -110,9 +120,9 @@ def elite(returns: np.ndarray, n_groups: int, fraction: float) -> np.ndarray:
     return np.isin(groups, np.argsort(-best, kind="stable")[: max(1, round(fraction * n_groups))])
 
 
-def log_sigma_gradient(noise: np.ndarray, advantages: np.ndarray) -> np.ndarray:
-    """Σ (z² − 1) A for each dimension of the noise z, over rows of samples."""
-    return advantages @ (noise * noise) - advantages.sum()
+def log_sigma_gradient(noise: np.ndarray, scores: np.ndarray, advantages: np.ndarray) -> np.ndarray:
+    """Σ (z · score(z) − 1) A for each dimension of the noise z, over rows of samples."""
+    return advantages @ (noise * scores) - advantages.sum()
 
 
 def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], rhs: np.ndarray, iterations: int = 10) -> np.ndarray:
@@ -126,7 +136,6 @@ def conjugate_gradient(product: Callable[[np.ndarray], np.ndarray], rhs: np.ndar
     return solution
 
 
-def unit_step(natural_gradient: np.ndarray, gradient: np.ndarray, n_noise: int) -> np.ndarray:
-    """F⁻¹g, scaled so that it moves each of the `n_noise` noisy quantities by one σ in root mean square."""
-    squared_length = natural_gradient @ gradient / n_noise
-    return natural_gradient / np.sqrt(squared_length) if squared_length > 0 else natural_gradient * 0
+def unit_step(direction: np.ndarray, squared_length: float, n_noise: int) -> np.ndarray:
+    """Scaled to move each of the `n_noise` noisy quantities by one σ in root mean square. The length is by Fisher's matrix."""
+    return direction / np.sqrt(squared_length / n_noise) if squared_length > 0 else direction * 0

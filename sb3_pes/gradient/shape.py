@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch as th
 
-from sb3_pes.policy.policies import DeterministicPolicy
+from sb3_pes.policy.base import DeterministicPolicy
 from sb3_pes.policy.units import typical_size
 
 # For a network of unknown structure: the most directions in one iteration, and the weakest as a share of the strongest.
@@ -20,9 +20,10 @@ class Shape(NamedTuple):
     scales: np.ndarray
     basis: np.ndarray | None = None
     constant_share: float = 1.0  # for action noise, how freely a constant term follows it
+    hidden: float = 1.0  # for action noise, the change in a hidden unit's input that is about as large
 
     def times(self, sigma: float | np.ndarray) -> Shape:
-        return self._replace(scales=self.scales * sigma)
+        return self._replace(scales=self.scales * sigma, hidden=self.hidden * float(np.mean(sigma)))
 
     def spread(self, draws: np.ndarray) -> np.ndarray:
         """Draws as changes to θ or to the action."""
@@ -85,7 +86,7 @@ def _whitened(policy: DeterministicPolicy, reach: Reach, rng: np.random.Generato
     sizes = np.linalg.norm(jacobian, axis=0)
     inverse_sizes = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
     _, strengths, directions = np.linalg.svd(jacobian * inverse_sizes, full_matrices=False)
-    theta, outputs = policy.parameters_to_vector(), policy.controller().network.bind
+    theta, law = policy.parameters_to_vector(), policy.controller().law
     # A weak direction takes a long way in θ, over which the network may no longer be linear.
     for weakest in _WEAKEST_DIRECTIONS:
         rank = int((strengths > weakest * strengths[0]).sum())
@@ -95,7 +96,8 @@ def _whitened(policy: DeterministicPolicy, reach: Reach, rng: np.random.Generato
             _TRIAL_SIGMA * typical_size(policy.action_space) * spread * rng.standard_normal((len(observations), rank)) @ basis
         )
         predicted = np.einsum("nap,np->na", jacobian.reshape(len(changes), policy.n_outputs, -1), changes)
-        moved = (outputs(theta + changes)(observations) - outputs(theta)(observations)) / reach.actions / np.sqrt(len(inputs))
+        moved = law(theta + changes).network(observations) - law(theta).network(observations)
+        moved /= reach.actions * np.sqrt(len(inputs))
         if np.linalg.norm(moved - predicted) <= np.linalg.norm(predicted) / 2:
             break
     return Shape(spread * (np.arange(policy.n_parameters) < rank), basis)
@@ -112,4 +114,6 @@ def parameter_shape(policy: DeterministicPolicy, reach: Reach | None, iteration:
 
 def action_shape(policy: DeterministicPolicy, reach: Reach | None, iteration: int) -> Shape:
     """Without a `reach`, σ is in each action's own units."""
-    return Shape(np.ones(policy.n_outputs)) if reach is None else Shape(reach.actions, None, constant_share(iteration))
+    if reach is None:
+        return Shape(np.ones(policy.n_outputs), hidden=1 / typical_size(policy.action_space))
+    return Shape(reach.actions, None, constant_share(iteration), reach.hidden)

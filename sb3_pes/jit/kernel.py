@@ -62,9 +62,9 @@ class TracedRows:
         for column, each in enumerate(values.flat):
             self.set(name, column, each)
 
-    def standard_normal(self, streams: str, size: int) -> Any:
+    def draw(self, streams: str, size: int, distribution: str, *parameters: float) -> Any:
         """Draws from the one stream that each row has in the array `streams`."""
-        return _array((size,), lambda _: self.graph.effect("draw", float, (True,), (streams, 0, "standard_normal")))
+        return _array((size,), lambda _: self.graph.effect("draw", float, (True, *parameters), (streams, 0, distribution)))
 
     def record(self, name: str, step: Any, value: Any) -> None:
         for column, each in enumerate(value.flat):

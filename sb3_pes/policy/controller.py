@@ -1,9 +1,10 @@
 """A policy as plain maths: what rollouts, `predict`, `forward` and the exporters follow."""
 
+import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -11,15 +12,15 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_pes.envs.spaces import choices, is_continuous
+from sb3_pes.policy.memory import Array, Memory
 
 ACTIVATIONS: dict[type[nn.Module], str] = {nn.Tanh: "tanh", nn.ReLU: "relu"}
-_APPLY: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+APPLY: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "identity": lambda x: x,
     "tanh": lambda x: np.tanh(x, out=x),
     "relu": lambda x: np.maximum(x, 0.0, out=x),
 }
 
-type Array = Any  # a NumPy array, a torch tensor or a kernel's symbols
 type Outputs = Callable[[Array], Array]
 
 
@@ -70,19 +71,20 @@ class DenseNetwork:
             unpacked.append((weight, theta[..., end:start] if has_bias else None, activation))
         return unpacked
 
-    def bind(self, theta: np.ndarray) -> Outputs:
-        """μ_θ over a batch of inputs, for one θ or for one θ per row."""
-        layers = self.unpack(theta)
+    def bind(self, theta: np.ndarray) -> list[Outputs]:
+        """Each layer over a batch of inputs, for one θ or for one θ per row."""
+        return [functools.partial(_apply_layer, *layer) for layer in self.unpack(theta)]
 
-        def outputs(x: np.ndarray) -> np.ndarray:
-            for weight, bias, activation in layers:
-                x = x @ weight.T if weight.ndim == 2 else (weight @ x[:, :, None])[:, :, 0]
-                if bias is not None:
-                    x += bias
-                x = _APPLY[activation](x)
-            return x
+    @property
+    def is_linear(self) -> bool:
+        return [layer.activation for layer in self.layers] == ["identity"]
 
-        return outputs
+
+def _apply_layer(weight: np.ndarray, bias: np.ndarray | None, activation: str, x: np.ndarray) -> np.ndarray:
+    x = x @ weight.T if weight.ndim == 2 else (weight @ x[:, :, None])[:, :, 0]
+    if bias is not None:
+        x += bias
+    return APPLY[activation](x)
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,10 @@ class TorchNetwork:
     """Any other module, evaluated by torch."""
 
     module: nn.Module
+    is_linear = False
 
-    def bind(self, theta: np.ndarray) -> Outputs:
+    def as_function(self, theta: np.ndarray) -> tuple[Callable[..., th.Tensor], dict[str, th.Tensor]]:
+        """A function of weights and inputs, and `theta` as those weights."""
         named = {name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad}
         device = next(iter(named.values())).device
         pieces = th.tensor(theta, device=device).split([parameter.numel() for parameter in named.values()], dim=-1)
@@ -100,28 +104,59 @@ class TorchNetwork:
         def call(weights: dict[str, th.Tensor], x: th.Tensor) -> th.Tensor:
             return th.func.functional_call(self.module, weights, (x,))
 
+        return call, weights
+
+    def bind(self, theta: np.ndarray) -> list[Outputs]:
+        call, weights = self.as_function(theta)
+        device = next(iter(weights.values())).device
+
         def outputs(x: np.ndarray) -> np.ndarray:
             inputs = th.tensor(x, device=device)
             with th.no_grad():
                 result = call(weights, inputs) if theta.ndim == 1 else th.vmap(call)(weights, inputs[:, None])
             return result.reshape(len(x), -1).cpu().numpy()
 
-        return outputs
+        return [outputs]
+
+
+class Decision(NamedTuple):
+    features: Array  # the observations, and what is remembered
+    inputs: Array  # the same, as the network gets them
+    outputs: Array  # within their bounds
+    state: Array  # for the next step
 
 
 class Law(NamedTuple):
-    """The one way from features to bounded outputs. It runs on NumPy's arrays, torch's tensors and a kernel's symbols."""
+    """The one way from observations to bounded outputs. It runs on NumPy's arrays, torch's tensors and a kernel's symbols."""
 
     normalizer: Normalizer | None
-    network: Outputs
+    layers: Sequence[Outputs]
     bounds: tuple[Array, Array] | None
+    memory: Memory | None = None
+    sum_gains: Array | None = None  # a linear policy's weights on its memory's sums
 
     def inputs(self, features: Array) -> Array:
         return features if self.normalizer is None else self.normalizer(features)
 
-    def outputs(self, inputs: Array, noise: Array | None = None) -> Array:
-        outputs = self.network(inputs) if noise is None else self.network(inputs) + noise
-        return outputs if self.bounds is None else outputs.clip(*self.bounds)
+    def network(self, inputs: Array) -> Array:
+        """μ_θ"""
+        for layer in self.layers:
+            inputs = layer(inputs)
+        return inputs
+
+    def decide(self, observations: Array, state: Array = None, noise: Array | None = None) -> Decision:
+        features = observations if self.memory is None else self.memory.recall(observations, state)
+        inputs = self.inputs(features)
+        wanted = hidden = self.layers[0](inputs)
+        for layer in self.layers[1:]:
+            wanted = layer(wanted)
+        if noise is not None:
+            wanted = wanted + noise
+        outputs = wanted if self.bounds is None else wanted.clip(*self.bounds)
+        if self.memory is not None:
+            holds_sums = self.memory.winds_up(observations, wanted, self.sum_gains)
+            state = self.memory.remember(state, features, _as_taken(self.memory.action_space, outputs), hidden, holds_sums)
+        return Decision(features, inputs, outputs, state)
 
 
 @dataclass(frozen=True)
@@ -133,9 +168,29 @@ class Controller:
     normalizer: Normalizer | None
     network: DenseNetwork | TorchNetwork
     bounds: tuple[np.ndarray, np.ndarray] | None
+    memory: Memory | None = None
+
+    @property
+    def n_inputs(self) -> int:
+        return spaces.flatdim(self.observation_space) if self.memory is None else self.memory.n_features
+
+    def blank_state(self, n: int) -> np.ndarray:
+        return np.zeros((n, 0 if self.memory is None else self.memory.size))
 
     def law(self, theta: np.ndarray) -> Law:
-        return Law(self.normalizer, self.network.bind(theta), self.bounds)
+        sum_gains = None
+        if self.memory is not None and isinstance(self.network, DenseNetwork) and self.network.is_linear:
+            sum_gains = self.network.unpack(theta)[0][0][..., self.memory.columns.sums]
+        return Law(self.normalizer, self.network.bind(theta), self.bounds, self.memory, sum_gains)
+
+
+def _as_taken(space: spaces.Space, outputs: Array) -> Array:
+    """The action that these outputs stand for, with a choice as one-hot."""
+    numbers = action_numbers(space, outputs)
+    if ranges := choices(space):
+        chosen = [numbers[:, [index]] == np.arange(start, start + size) for index, (start, size) in enumerate(ranges)]
+        return np.where(np.concatenate(chosen, axis=1), 1.0, 0.0)
+    return numbers * 1.0
 
 
 def action_numbers(space: spaces.Space, outputs: Array) -> Array:

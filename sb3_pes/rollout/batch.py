@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from sb3_pes import checks
 from sb3_pes.envs.stack import Records
 from sb3_pes.errors import DivergenceError, LimitError
-from sb3_pes.policy.controller import Controller
+from sb3_pes.policy.controller import Controller, Normalizer
 from sb3_pes.policy.statistics import Moments, before_the_runaway
+from sb3_pes.policy.white_noise import NOISES, WhiteNoise
 from sb3_pes.sim.choice import BACKENDS
 from sb3_pes.trace.heap import Place
 
@@ -46,6 +46,8 @@ class Plan:
     turn: int  # rotates the groups over the envs, so that each env gets its share in the long run
     action_sigma: np.ndarray | None = None
     theta_noise: np.ndarray | None = None
+    white_noise: WhiteNoise = NOISES["gaussian"]
+    keeps_last_inputs: bool = False  # in the batch
     discounts_runaways: bool = False  # in the batch's moments
     watch_actions: Callable[[np.ndarray], None] | None = None  # called at each step of real envs
 
@@ -83,6 +85,7 @@ class Batch:
     successes: np.ndarray  # NaN where the env doesn't say
     records: list[Records] = field(default_factory=list)  # for the env's recorders, if they missed the episodes
     counts: dict[Place, np.ndarray] = field(default_factory=dict)  # likewise for the env's own counters
+    last_inputs: np.ndarray | None = None  # what the network would see next; NaN after a termination
     were_stepped: bool = False  # whether the episodes were played on real envs
     end_times: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
@@ -90,6 +93,12 @@ class Batch:
     def alive(self) -> np.ndarray:
         """Whether each episode was still running, with axes (step, episode)."""
         return np.arange(self.lengths.max())[:, None] < self.lengths
+
+    def normalize_inputs(self, normalizer: Normalizer) -> None:
+        if self.steps is not None:
+            self.steps.inputs[self.alive] = normalizer(self.steps.inputs[self.alive])
+        if self.last_inputs is not None:
+            self.last_inputs = normalizer(self.last_inputs)
 
     def episode_infos(self, start_time: float, first: int = 0) -> list[Info]:
         """`Monitor`'s record of each episode from `first` on: the env's own, if it has one."""
@@ -139,7 +148,7 @@ class RolloutSettings(checks.Record):
         """The most steps that an episode of the plan may take."""
         if plan.action_sigma is None:
             return self.max_episode_length
-        width = spaces.flatdim(plan.controller.observation_space) + len(plan.action_sigma) + 1
+        width = plan.controller.n_inputs + len(plan.action_sigma) + 1
         return min(self.max_episode_length, int(self.max_batch_mb * 2**20) // (8 * _WORKING_COPIES * plan.n_episodes * width))
 
     def exceeded(self, plan: Plan) -> LimitError:

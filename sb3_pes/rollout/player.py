@@ -92,7 +92,8 @@ class Player:
         if horizon is not None and longest < min(horizon, limits.max_episode_length):
             raise limits.exceeded(plan)
         while simulation := self.backend.simulation:
-            shape = simulation, plan.theta.shape, plan.action_sigma is None, plan.controller.normalizer is None
+            is_raw = plan.controller.normalizer is None
+            shape = simulation, plan.theta.shape, plan.action_sigma is None or plan.white_noise, is_raw
             try:
                 if shape not in self._kernels:
                     self._kernels = {key: each for key, each in self._kernels.items() if key[0] is simulation}

@@ -1,6 +1,7 @@
 """Real envs behind one interface: each has a slot, and plays one episode at a time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +15,8 @@ from sb3_pes.errors import DivergenceError
 from sb3_pes.rollout.batch import Info
 from sb3_pes.sim.engine import INSTABILITIES
 
-type Ended = list[tuple[int, Info]]  # slots whose episode ended, with its last info
+# Slots whose episode ended, with its last info, and its last observation if it was only cut short.
+type Ended = list[tuple[int, Info, Any]]
 
 
 class GymPool:
@@ -33,12 +35,12 @@ class GymPool:
         self.features[slot] = flatten(self._space, self._envs[slot].reset(seed=seed)[0])
 
     def step(self, slots: Sequence[int], actions: np.ndarray, rewards: np.ndarray) -> Ended:
-        ended = []
+        ended: Ended = []
         for slot in slots:
             env = self._envs[slot]
             observation, rewards[slot], terminated, truncated, info = env.step(actions[slot])
             if terminated or truncated:
-                ended.append((slot, info))
+                ended.append((slot, info, None if terminated else observation))
                 # MuJoCo answers an unstable step with a silent reset.
                 if isinstance(env.unwrapped, MujocoEnv) and env.unwrapped.data.warning.number[INSTABILITIES].any():
                     raise DivergenceError("The simulation is unstable: MuJoCo met a NaN or huge value.")
@@ -67,4 +69,7 @@ class VecPool:
         self._normalization.note(slots)
         observations, rewards[:], dones, infos = self._venv.step(actions)
         self.features = flatten(self._venv.observation_space, observations)
-        return [(slot, infos[slot]) for slot in slots if dones[slot]]
+        ended = [(slot, infos[slot]) for slot in slots if dones[slot]]
+        return [
+            (slot, info, info.get("terminal_observation") if info.get("TimeLimit.truncated") else None) for slot, info in ended
+        ]

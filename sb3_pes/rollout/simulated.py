@@ -13,7 +13,8 @@ from sb3_pes.jit.kernel import TracedRows
 from sb3_pes.jit.maths import tanh
 from sb3_pes.jit.pipeline import Pipeline, Rows, Stage
 from sb3_pes.jit.scalars import maximum
-from sb3_pes.policy.controller import Array, Controller, DenseNetwork, Normalizer, action_numbers
+from sb3_pes.policy.controller import Array, Controller, DenseNetwork, Layer, Normalizer, action_numbers
+from sb3_pes.policy.white_noise import WhiteNoise
 from sb3_pes.rollout.auditing import Auditor
 from sb3_pes.rollout.batch import Batch, Plan, RolloutSettings, Steps, check_finite, moments
 from sb3_pes.sim.audit import Audit
@@ -31,33 +32,31 @@ _TOTALS = {"return": 0, "discounted_return": 0, "discount": 1, "length": 0, "goi
 _TOTALS |= {"lowest": math.inf, "lowest_at": 0, "highest": -math.inf, "highest_at": 0}
 
 
-def _draw(size: int, rows: TracedRows) -> None:
-    rows["z"] = rows["sign"][:, None] * rows.standard_normal("noise.streams", size)
+def _draw(size: int, noise: WhiteNoise, rows: TracedRows) -> None:
+    rows["z"] = (rows["sign"][:, None] * noise.scale) * rows.draw("noise.streams", size, noise.distribution, *noise.parameters)
     rows.record("noise", rows["length"], rows["z"])
 
 
-def _compiled_network(network: DenseNetwork, rows: TracedRows, inputs: Array) -> Array:
-    values, first = inputs[0].tolist(), 0
-    for layer in network.layers:
-        values = dense(rows, "theta", first, values, layer.n_outputs, layer.has_bias, _ACTIVATIONS[layer.activation])
-        first += layer.n_outputs * (layer.n_inputs + layer.has_bias)
+def _compiled_layer(rows: TracedRows, layer: Layer, first: int, inputs: Array) -> Array:
+    values = dense(rows, "theta", first, inputs[0].tolist(), layer.n_outputs, layer.has_bias, _ACTIVATIONS[layer.activation])
     return traced(np.array([values], object))
 
 
 def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows) -> None:
-    law, centred = controller.law(rows["theta"][0] if shared_theta else rows["theta"]), rows["obs"]
+    law = controller.law(rows["theta"][0] if shared_theta else rows["theta"])
     if isinstance(rows, TracedRows):
-        law = law._replace(network=partial(_compiled_network, controller.network, rows))
+        layers = controller.network.layers
+        firsts = np.cumsum([0, *(each.n_outputs * (each.n_inputs + each.has_bias) for each in layers)]).tolist()
+        law = law._replace(layers=[partial(_compiled_layer, rows, *each) for each in zip(layers, firsts, strict=False)])
     if law.normalizer is not None:
         law = law._replace(normalizer=Normalizer(rows["mean"], rows["scale"], rows["limit"]))
-        centred = centred - rows["mean"]
+    decision = law.decide(rows["obs"], rows["memory"], rows["sigma"] * rows["z"] if noisy else None)
+    rows["input"], rows["memory"] = action_numbers(controller.action_space, decision.outputs), decision.state
+    centred = decision.features if law.normalizer is None else decision.features - rows["mean"]
     rows["obs_sum"], rows["obs_last"] = rows["obs_sum"] + centred, centred
     rows["obs_squares"] = rows["obs_squares"] + centred * centred
-    inputs = law.inputs(rows["obs"])
     if noisy:
-        rows.record("inputs", rows["length"], inputs)
-    outputs = law.outputs(inputs, rows["sigma"] * rows["z"] if noisy else None)
-    rows["input"] = action_numbers(controller.action_space, outputs)
+        rows.record("inputs", rows["length"], decision.inputs)
 
 
 def _tally(noisy: bool, rows: Rows) -> None:
@@ -81,7 +80,7 @@ class SimulatedEpisodes:
 
     def __init__(self, simulation: Simulation, audit: Audit | None, plan: Plan, max_steps: int) -> None:
         self._simulation, self.max_steps = simulation, max_steps
-        n, n_inputs = simulation.arrays["obs"].shape
+        n, n_inputs = len(simulation.ids), plan.controller.n_inputs
         noisy, shared_theta = plan.action_sigma is not None, plan.theta.ndim == 1
         n_outputs = 0 if plan.action_sigma is None else len(plan.action_sigma)
         self._settings = {name: np.zeros(n_inputs) for name in Normalizer._fields}
@@ -95,7 +94,7 @@ class SimulatedEpisodes:
         # Untouched pages cost nothing, so a generous `max_steps` is free.
         self._steps = Steps(*(np.zeros((max_steps * noisy, n, *size)) for size in ((n_inputs,), (n_outputs,), ())))
         self._lengths, self._noise_streams = np.zeros(n, int), np.zeros((n, STREAM_SIZE), np.int64)
-        self._first_streams = self._noise_streams
+        self._first_streams, self._memory = self._noise_streams, plan.controller.blank_state(n)
         self._steps_per_call = _NANOSECONDS_PER_CALL / (1e3 if audit is None else audit.step_cost)
         self._auditor = None if audit is None else Auditor(audit, self._play_on)
 
@@ -103,11 +102,11 @@ class SimulatedEpisodes:
             name: np.broadcast_to(value, (n, *value.shape[-1:])) for name, value in self._settings.items()
         }
         arrays |= simulation.arrays | self._totals | {"noise.streams": self._noise_streams, "z": np.zeros((n, n_outputs))}
-        arrays["sign"] = np.where(simulation.ids < plan.n_groups, 1.0, -1.0)
+        arrays["memory"], arrays["sign"] = self._memory, np.where(simulation.ids < plan.n_groups, 1.0, -1.0)
         arrays |= {name: array.swapaxes(0, 1) for name, array in self._steps._asdict().items()}
         is_small = isinstance(plan.controller.network, DenseNetwork) and plan.theta.shape[-1] <= _MAX_TRACED_PARAMETERS
         stages = [
-            *[Stage(partial(_draw, n_outputs), compiled=True)] * noisy,
+            *[Stage(partial(_draw, n_outputs, plan.white_noise), compiled=True)] * noisy,
             Stage(partial(_decide, plan.controller, shared_theta, noisy), is_small and simulation.compiles_policy),
             *simulation.stages,
             Stage(partial(_tally, noisy), compiled=True),
@@ -120,7 +119,7 @@ class SimulatedEpisodes:
             for name, value in zip(Normalizer._fields, plan.controller.normalizer, strict=True):
                 self._settings[name][...] = value
         self._lengths = np.maximum(self._lengths, self._totals["length"].astype(int))  # if the last batch was cut short
-        self._all_totals[...] = self._first_totals
+        self._all_totals[...], self._memory[...] = self._first_totals, 0
         if plan.action_sigma is not None:
             self._settings["sigma"][...] = plan.action_sigma
             self._first_streams = self._noise_streams[...] = fresh_streams(plan.rng, (plan.n_groups,))[plan.groups]
@@ -130,7 +129,8 @@ class SimulatedEpisodes:
     def _play_on(self, ids: np.ndarray, played: np.ndarray, stops: np.ndarray) -> None:
         """Take rows that have `played` so many steps on to `stops`, as the batch did."""
         self._totals["length"][ids], self._totals["stop"][ids] = played, stops
-        self._noise_streams[ids[played == 0]] = self._first_streams[ids[played == 0]]
+        starting = ids[played == 0]
+        self._noise_streams[starting], self._memory[starting] = self._first_streams[starting], 0
         behind = ids[played < stops]
         if len(behind):
             self._pipeline.run(behind, int(stops.max()))
@@ -172,6 +172,9 @@ class SimulatedEpisodes:
             simulation.records(),
             simulation.counts(start),
         )
+        if plan.keeps_last_inputs:
+            inputs = plan.controller.law(plan.theta).decide(simulation.arrays["obs"], self._memory).inputs
+            batch.last_inputs = np.where(simulation.arrays["terminated"][:, None] != 0, np.nan, inputs)
         if self._auditor is not None:
             self._auditor.review(plan.rng, totals, start, env_indices)
         return batch

@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from sb3_pes.envs.spaces import flatten
 from sb3_pes.policy.controller import Law, encode
 from sb3_pes.rollout.batch import Batch, Info, Plan, RolloutSettings, Steps, check_finite, moments
 from sb3_pes.rollout.pools import Ended, GymPool, VecPool
@@ -28,9 +30,10 @@ class Episode:
         self.total = self.discounted = self.obs_sum = self.obs_squares = np.zeros(())
         self.blocks: list[Steps] = []
         self.final_info: Info = {}
+        self.last_inputs = np.full(plan.controller.n_inputs, np.nan)
 
-    def draw_noise(self, shape: tuple[int, ...]) -> np.ndarray:
-        return np.zeros(shape) if self._rng is None else self._sign * self._rng.standard_normal(shape)
+    def draw_noise(self, plan: Plan, shape: tuple[int, ...]) -> np.ndarray:
+        return np.zeros(shape) if self._rng is None else self._sign * plan.white_noise.draw(self._rng, shape)
 
     def add(self, plan: Plan, features: np.ndarray, noise: np.ndarray, rewards: np.ndarray) -> None:
         check_finite(features, rewards)  # at once, since such an episode may never end
@@ -50,11 +53,11 @@ class Round:
     def __init__(self, pool: GymPool | VecPool, plan: Plan, queues: dict[int, list[Episode]], limits: RolloutSettings) -> None:
         self._pool, self._plan, self._limits = pool, plan, limits
         self._queues = {slot: deque(queue) for slot, queue in queues.items()}  # each starts with the episode in play
-        n_slots, n_inputs = pool.features.shape
+        n_slots, n_inputs = len(pool.features), plan.controller.n_inputs
         self._features, self._rewards = np.zeros((_BLOCK, n_slots, n_inputs)), np.zeros((_BLOCK, n_slots))
         self._noise = np.zeros((_BLOCK, n_slots, 0 if plan.action_sigma is None else len(plan.action_sigma)))
         self._row, self._first_rows = 0, dict.fromkeys(queues, 0)
-        self._slot_thetas = np.zeros((n_slots, plan.theta.shape[-1]))
+        self._slot_thetas, self._memory = np.zeros((n_slots, plan.theta.shape[-1])), plan.controller.blank_state(n_slots)
 
     def play(self) -> None:
         self._pool.start({slot: queue[0].seed for slot, queue in self._queues.items()})
@@ -63,8 +66,8 @@ class Round:
         law = self._bind()
         while self._queues:
             ended = self._step(law)
-            for slot, info in ended:
-                self._end_episode(slot, info)
+            for slot, info, last_observation in ended:
+                self._end_episode(slot, info, last_observation)
             law = self._bind() if ended else law
             if self._row == _BLOCK:
                 for slot in self._queues:
@@ -76,7 +79,7 @@ class Round:
         """Prepare the block from `row` on for the slot's episode."""
         episode = self._queues[slot][0]
         self._first_rows[slot] = row
-        self._noise[row:, slot] = episode.draw_noise(self._noise[row:, slot].shape)
+        self._noise[row:, slot] = episode.draw_noise(self._plan, self._noise[row:, slot].shape)
         if self._plan.theta.ndim == 2:
             self._slot_thetas[slot] = self._plan.theta[episode.index]
 
@@ -94,16 +97,20 @@ class Round:
 
     def _step(self, law: Law) -> Ended:
         plan, row, slots = self._plan, self._row, list(self._queues)
-        self._features[row], self._row = self._pool.features, row + 1
         offsets = None if plan.action_sigma is None else plan.action_sigma * self._noise[row]
-        actions = encode(plan.controller.action_space, law.outputs(law.inputs(self._pool.features), offsets))
+        self._features[row], _, outputs, self._memory = law.decide(self._pool.features, self._memory, offsets)
+        actions, self._row = encode(plan.controller.action_space, outputs), row + 1
         if plan.watch_actions is not None:
             plan.watch_actions(actions[slots])
         return self._pool.step(slots, actions, self._rewards[row])
 
-    def _end_episode(self, slot: int, info: Info) -> None:
+    def _end_episode(self, slot: int, info: Info, last_observation: Any) -> None:
         self._close(slot, steps_to_come=0)
-        self._queues[slot].popleft().final_info = info
+        plan, episode = self._plan, self._queues[slot].popleft()
+        if plan.keeps_last_inputs and last_observation is not None:
+            features = flatten(plan.controller.observation_space, last_observation)
+            episode.last_inputs = plan.controller.law(plan.theta).decide(features.copy(), self._memory[[slot]]).inputs[0]
+        episode.final_info, self._memory[slot] = info, 0
         if self._queues[slot]:
             self._pool.restart(slot, self._queues[slot][0].seed)
             self._open(slot, self._row)
@@ -129,7 +136,9 @@ def collect(plan: Plan, episodes: Sequence[Episode]) -> Batch:
     observations = moments(plan, column("obs_sum"), column("obs_squares"), column("obs_last"), lengths)
     infos = [each.final_info for each in episodes]
     successes = np.array([np.mean(each) if (each := info.get("is_success")) is not None else np.nan for info in infos], float)
-    return Batch(column("total"), column("discounted"), lengths, observations, steps, infos, successes, were_stepped=True)
+    batch = Batch(column("total"), column("discounted"), lengths, observations, steps, infos, successes, were_stepped=True)
+    batch.last_inputs = column("last_inputs") if plan.keeps_last_inputs else None
+    return batch
 
 
 def play_stepped(pool: GymPool | VecPool, plan: Plan, limits: RolloutSettings) -> Batch:
