@@ -33,6 +33,14 @@ def non_negative(name: str, value: object) -> float:
     return number(name, value, lambda x: x >= 0, "a finite number, zero or more")
 
 
+def rate(name: str, value: Any) -> Any:
+    """A step size, or a function from the progress remaining to one."""
+    if not callable(value):
+        return non_negative(name, value)
+    non_negative(f"{name}(1.0)", value(1.0))
+    return value
+
+
 def fraction(name: str, value: object) -> float:
     return number(name, value, lambda x: 0 < x <= 1, "above 0 and at most 1")
 

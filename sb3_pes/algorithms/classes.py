@@ -59,11 +59,17 @@ class PES(EpisodicPolicyGradient):
 
 
 class SLPG(EpisodicPolicyGradient):
-    """Stochasticity learning: σ = f(ξ), where Adam learns ξ from the same episodes as θ. It also takes `LearningSettings`."""
+    """Stochasticity learning: σ = f(ξ), where ξ is learned from the same episodes as θ. It also takes `LearningSettings`."""
 
     settings_class = SLPGSettings
     settings: SLPGSettings
-    fixed_settings = (*EpisodicPolicyGradient.fixed_settings, "sigma_min", "sigma_max", "sigma_per_dimension")
+    fixed_settings = (
+        *EpisodicPolicyGradient.fixed_settings,
+        "sigma_min",
+        "sigma_max",
+        "sigma_per_dimension",
+        "sigma_optimizer",
+    )
 
     def _make_sigma_rule(self, saved_sigma: object) -> SigmaRule:
         settings = self.settings
@@ -75,7 +81,8 @@ class SLPG(EpisodicPolicyGradient):
         return self.learned_sigma
 
     def _sigma_rate(self, learning_rate: float) -> float:
-        return learning_rate if self.settings.sigma_learning_rate is None else self.settings.sigma_learning_rate
+        rate = learning_rate if self.settings.sigma_learning_rate is None else self.settings.sigma_learning_rate
+        return checks.non_negative("sigma_learning_rate", rate(self._current_progress_remaining) if callable(rate) else rate)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return [*super()._get_torch_save_params()[0], "learned_sigma", "learned_sigma.optimizer"], []

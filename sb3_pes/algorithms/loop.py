@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from threadpoolctl import ThreadpoolController
 
 from sb3_pes import checks
-from sb3_pes.algorithms import logs, outcome
+from sb3_pes.algorithms import logs, outcome, starts
 from sb3_pes.algorithms.cadence import Cadence, leaves
 from sb3_pes.algorithms.model import DEFAULT_STEP
 from sb3_pes.algorithms.probing import Probes, is_due
@@ -20,6 +20,7 @@ from sb3_pes.envs.making import naming_wrong_observations
 from sb3_pes.envs.normalization import Normalization
 from sb3_pes.envs.record import describe_env
 from sb3_pes.errors import DivergenceError
+from sb3_pes.gradient import harpg
 from sb3_pes.gradient.noise import EXPLORATIONS, Estimate, Exploration
 from sb3_pes.gradient.settling import settle
 from sb3_pes.gradient.shape import Shape
@@ -42,13 +43,17 @@ class EpisodicPolicyGradient(SavedModel):
     def _iterate(self) -> list[Batch]:
         """The batches that were played. θ has learned from the last."""
         player = self.player()
-        probed = self._measure_reach(player)
+        others = self._measure_reach(player)
+        if self.settings.n_starts > 1:
+            with uninterrupted():
+                starts.take_turn(self, self.progress())
         noise = self.noise_shape(self.reach()).times(self.sigma)
         plan = self._draw_noise(player, noise)
         batch = player.play(plan)
         estimate = self._estimate(player, plan, batch, noise)
-        self._update(player, plan, batch, estimate)
-        return [*probed, batch]
+        momentum = self._carry_momentum(player, noise, estimate, others) if self.settings.harpg else None
+        self._update(player, plan, batch, estimate, momentum)
+        return [*others, batch]
 
     def _exploration(self) -> Exploration:
         return EXPLORATIONS[self.settings.exploration](self.settings)
@@ -107,6 +112,21 @@ class EpisodicPolicyGradient(SavedModel):
             raise DivergenceError("The gradient is NaN or infinite.")
         return estimate
 
+    def _carry_momentum(self, player: Player, noise: Shape, estimate: Estimate, played: list[Batch]) -> harpg.Momentum:
+        """The batch for the Hessian joins those `played`."""
+        rng, exploration = np.random.default_rng([self._noise_seed or 0, self.iteration, 2]), self._exploration()
+
+        def product(theta: np.ndarray, vector: np.ndarray) -> np.ndarray:
+            plan = exploration.plan(self.policy.controller(), theta, noise, rng, self.iteration)
+            played.append(batch := player.play(plan))
+            with uninterrupted():
+                self._count(player, plan, batch)
+            return exploration.hessian_product(theta, plan, batch, noise, vector)
+
+        return harpg.advance(
+            self._momentum, float(self.sigma), self.policy.parameters_to_vector(), estimate.theta, product, rng.random()
+        )
+
     def _count(self, player: Player, plan: Plan, batch: Batch) -> None:
         before = player.normalizer()
         player.record(plan, batch)
@@ -116,11 +136,13 @@ class EpisodicPolicyGradient(SavedModel):
         self.num_timesteps += batch.observations.n
         self._lifetime_steps += batch.observations.n
 
-    def _update(self, player: Player, plan: Plan, batch: Batch, estimate: Estimate) -> None:
+    def _update(self, player: Player, plan: Plan, batch: Batch, estimate: Estimate, momentum: harpg.Momentum | None) -> None:
         rate = self.sigma_rule.learning_rate or self.lr_schedule(self._current_progress_remaining)
         rate = checks.non_negative("learning_rate", rate)
         settling = self._settling if self.learning_rate == DEFAULT_STEP and not self.sigma_rule.learning_rate else None
         rate *= settling["share"] if settling else 1
+        if momentum is not None:
+            rate, estimate = rate * harpg.weight(momentum) ** 0.5, estimate._replace(direction=np.array(momentum["direction"]))
         logs.record_update(self, rate, estimate)
         with uninterrupted():
             # In this order, a step made for observations that have since grown is not magnified with them.
@@ -128,7 +150,7 @@ class EpisodicPolicyGradient(SavedModel):
             self._count(player, plan, batch)
             self.policy.ascend(estimate.direction, rate)
             self.sigma_rule.end_iteration(self.num_timesteps - self._counted_steps, estimate.log_sigma, self._sigma_rate(rate))
-            self._counted_steps = self.num_timesteps
+            self._counted_steps, self._momentum = self.num_timesteps, momentum
             if settling:
                 settle(settling, estimate.heading, self.iteration)
             outcome.note(self._outcome, batch)
@@ -201,6 +223,7 @@ class EpisodicPolicyGradient(SavedModel):
                 log.add(batches[-1], self.progress())
                 going = cadence.replay(batches)
                 callback.on_rollout_end()
+        starts.show_leader(self)
         callback.on_training_end()
         if going and total_timesteps and (advice := outcome.diagnose(self._outcome, self)):
             self._outcome["has_warned"] = True  # once is enough for `learn` in a loop

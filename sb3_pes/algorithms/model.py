@@ -18,6 +18,7 @@ from sb3_pes.envs.making import as_env
 from sb3_pes.envs.normalization import Normalization, VecStatistics, coefficients
 from sb3_pes.envs.record import EnvRecord, describe_env
 from sb3_pes.envs.spaces import check_spaces
+from sb3_pes.gradient.harpg import Momentum
 from sb3_pes.gradient.settling import Settling
 from sb3_pes.gradient.shape import Reach, Shape, action_shape, parameter_shape
 from sb3_pes.policy.base import DeterministicPolicy
@@ -106,6 +107,8 @@ class Model(BaseAlgorithm):
         self._reach: tuple[list[float], float] | None = None  # of a default σ, once measured
         self._restraint = 1.0  # the share of that reach which the controller has lately been able to bear
         self._settling: Settling | None = None  # of a default learning rate
+        self._momentum: Momentum | None = None  # HARPG's
+        self._rivals: list[Any] = []  # the other starts that are still in the race
         self._lifetime_steps = 0
         self._outcome: dict[str, float] = {}
         self._player: Player | None = None
@@ -159,10 +162,7 @@ class Model(BaseAlgorithm):
         if self.learning_rate is None:
             self.learning_rate = DEFAULT_STEP if self.settings.natural_gradient else 0.01
             self._settling = Settling(share=1.0, path=[], steps=0) if self.settings.natural_gradient else None
-        if callable(self.learning_rate):
-            checks.non_negative("learning_rate(1.0)", self.learning_rate(1.0))
-        else:
-            self.learning_rate = checks.non_negative("learning_rate", self.learning_rate)
+        self.learning_rate = checks.rate("learning_rate", self.learning_rate)
         self._setup_lr_schedule()
 
     @property
@@ -193,6 +193,10 @@ class Model(BaseAlgorithm):
             raise ValueError("A policy with memory keeps its own statistics: give the env's VecNormalize norm_obs=False")
         if self.policy.normalize_obs and Normalization(self.env).statistics:
             raise ValueError("The policy has normalize_obs=True and the env a VecNormalize with norm_obs=True: use one")
+        if self.settings.harpg and (
+            self.rescales or Normalization(self.env).statistics or isinstance(self.policy, RecurrentPolicy)
+        ):
+            raise ValueError("harpg=True needs policy_kwargs={'normalize_obs': False}, no VecNormalize and no RecurrentPolicy")
         self.settings.check_episodes(self.policy.n_inputs + self.noise_size + 32)
 
     def _keep_inputs_consistent(self) -> None:

@@ -32,6 +32,7 @@ class SavedModel(Model):
     # While callbacks are replayed, `num_timesteps` lags behind the steps that θ has seen.
     true_timesteps: int | None = None
     _learning_rate_samples: list[float] | None = None
+    _sigma_rate_samples: list[float] | None = None
 
     @classmethod
     def _family(cls) -> str:
@@ -100,6 +101,7 @@ class SavedModel(Model):
         vars(stored)["get_parameters"] = functools.partial(BaseAlgorithm.get_parameters, self)  # only torch's
         stored.num_timesteps, stored.true_timesteps = self.true_timesteps or self.num_timesteps, None
         stored._learning_rate_samples = sample_schedule(self.learning_rate)
+        stored._sigma_rate_samples = sample_schedule(getattr(self, "sigma_learning_rate", None))
         names = {policy_class: name for name, policy_class in reversed(self.policy_aliases.items())}
         stored.policy_class = names.get(self.policy_class, self.policy_class)
         if not isinstance(path, str | Path):
@@ -130,6 +132,8 @@ class SavedModel(Model):
         objects, lost = read_objects(path, (custom_objects or {}) | kwargs)
         if lost_schedule := lost.pop("learning_rate", None):
             objects["learning_rate"] = None
+        if lost_sigma_schedule := lost.pop("sigma_learning_rate", None):
+            objects["sigma_learning_rate"] = None
         for name, reason in lost.items():
             raise ValueError(f"This model's {name} needs {reason} Or replace it whole: custom_objects={{{name!r}: ...}}.")
         model = super().load(path, env, device, objects, print_system_info, force_reset, **kwargs)
@@ -138,6 +142,10 @@ class SavedModel(Model):
         model.sigma_is_default &= not any(kwargs.get(name) for name in ("sigma", "sigma_max", "sigma_final"))
         if lost_schedule:
             model._replace_lost_schedule()
+        if lost_sigma_schedule and model._sigma_rate_samples:
+            vars(model)["settings"] = copy.replace(
+                model.settings, sigma_learning_rate=sampled_schedule(model._sigma_rate_samples)
+            )
         return model
 
     def _replace_lost_schedule(self) -> None:

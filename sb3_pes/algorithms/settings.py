@@ -19,6 +19,8 @@ class Settings(GradientSettings):
     exploration: str = checks.setting("parameter", checks.one_of, choices=EXPLORATIONS)  # where the noise goes
     _: KW_ONLY
     max_iterations: int | None = checks.setting(None, checks.count)  # `learn` stops after so many in all
+    n_starts: int = checks.setting(1, checks.count)  # so many take turns at first, and the best is kept
+    harpg: bool = checks.setting(False, checks.flag)  # momentum with a Hessian correction, at two batches an iteration
 
     def resolved(self, n_inputs: int) -> Settings:
         """With the automatic settings filled in, and the combination checked."""
@@ -29,6 +31,10 @@ class Settings(GradientSettings):
             raise ValueError(f"baseline={baseline!r} needs exploration='action'; use 'leave_one_out' with parameter noise")
         if self.elite_fraction < 1 and not on_parameters:
             raise ValueError(f"elite_fraction={self.elite_fraction!r} needs exploration='parameter'")
+        if self.harpg and (self.natural_gradient or self.n_starts > 1 or isinstance(self, LearningSettings)):
+            raise ValueError(
+                "harpg=True needs natural_gradient=False, n_starts=1, and a σ that holds for a phase, unlike SLPG's"
+            )
         if self.ray_workers and self.backend not in ("auto", "env"):
             raise ValueError(f"ray_workers={self.ray_workers} steps real envs, so it can't use backend={self.backend!r}")
         if baseline == "auto":

@@ -4,7 +4,7 @@ import numpy as np
 
 from sb3_pes.gradient.estimators import discounted_sums, regularised_solve
 
-_MAX_FIT_SAMPLES = 6000
+_MAX_FIT_SAMPLES = 4096
 _MAX_RANDOM_FEATURES = 128
 _MAX_SQUARED_INPUTS = 64
 _SAMPLES_PER_FEATURE = 30

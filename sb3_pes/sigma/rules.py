@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from torch import nn
 from sb3_pes import checks
 from sb3_pes.policy.units import typical_size
 from sb3_pes.sigma.schedule import Schedule
+
+type Rate = float | Callable[[float], float]  # a number, or a function of the progress remaining
 
 _FIXED_SIGMA = {"action": 0.5, "parameter": 0.1}
 _FIRST_SIGMA = {"action": 0.6, "parameter": 0.3}
@@ -104,7 +107,8 @@ class LearningSettings(checks.Record):
     sigma_init: float | None = None  # strictly between the bounds; by default as PES's `sigma_max`
     sigma_min: float | None = checks.setting(None, checks.non_negative)
     sigma_max: float | None = checks.setting(None, checks.positive)
-    sigma_learning_rate: float | None = checks.setting(None, checks.non_negative)  # by default 0.02, or θ's under Adam
+    sigma_learning_rate: Rate | None = checks.setting(None, checks.rate)  # by default 0.02, or θ's under Adam
+    sigma_optimizer: str = checks.setting("Adam", checks.one_of, choices=("Adam", "SGD"))  # SGD is plain gradient ascent
     sigma_per_dimension: bool = checks.setting(False, checks.flag)  # one σ for each action or each parameter
 
     def first_sigma(self, default: float) -> float:
@@ -117,13 +121,13 @@ class LearningSettings(checks.Record):
 
 
 class LearnedSigma(SigmaRule):
-    """σ = f(ξ): low + e^ξ without an upper bound, and low + (high − low) · sigmoid(ξ) with one. ξ has its own Adam."""
+    """σ = f(ξ): low + e^ξ without an upper bound, and low + (high − low) · sigmoid(ξ) with one. ξ has its own optimiser."""
 
     def __init__(self, settings: LearningSettings, first: float, noise_size: int) -> None:
         self.settings, self._low, self._high = settings, settings.sigma_min or 0.0, settings.sigma_max
         xi = np.log(first - self._low) - (0 if self._high is None else np.log(self._high - first))
         self.xi = nn.Parameter(th.full((noise_size if settings.sigma_per_dimension else 1,), float(xi), dtype=th.float64))
-        self.optimizer = th.optim.Adam([self.xi])
+        self.optimizer = getattr(th.optim, settings.sigma_optimizer)([self.xi])
         module = nn.ParameterDict({"xi": self.xi})  # SB3 saves whatever has these two methods
         self.state_dict, self.load_state_dict = module.state_dict, module.load_state_dict
 
