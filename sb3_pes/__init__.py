@@ -2,9 +2,10 @@
 
 from sb3_pes.algorithms.classes import GPOMDP, PES, PGPE, SLPG
 from sb3_pes.deploy.callback import DeploymentCallback
-from sb3_pes.deploy.evaluation import DeploymentReport, evaluate_deployment
+from sb3_pes.deploy.evaluation import evaluate_deployment
 from sb3_pes.deploy.explanation import explain_backend
 from sb3_pes.deploy.exporting import export
+from sb3_pes.deploy.report import DeploymentReport
 from sb3_pes.errors import BackendError, DivergenceError, LimitError
 from sb3_pes.policy.base import DeterministicPolicy
 from sb3_pes.policy.policies import LinearPolicy, MlpPolicy, RecurrentPolicy

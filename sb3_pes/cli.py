@@ -1,8 +1,10 @@
 """`sb3-pes`: the commands that the zoo lacks."""
 
 import argparse
+import ast
 import importlib
 import json
+import pkgutil
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +15,7 @@ import yaml
 from rl_zoo3.utils import StoreDict
 
 from sb3_pes import checks
+from sb3_pes.deploy.baseline import Baseline
 from sb3_pes.deploy.evaluation import evaluate_deployment
 from sb3_pes.deploy.explanation import explain_backend
 from sb3_pes.deploy.exporting import PRECISIONS, export
@@ -74,8 +77,29 @@ def _check(args: argparse.Namespace) -> int:
     return 0
 
 
+def _baseline(text: str) -> Baseline:
+    if Path(text).exists():
+        return open_run(Path(text))[0]
+    try:
+        return pkgutil.resolve_name(text)
+    except ValueError, AttributeError, ModuleNotFoundError:
+        raise ValueError(f"--baseline must be a run folder, a model file in one, or module:function, got {text!r}") from None
+
+
+def _sweep_value(text: str) -> object:
+    try:
+        return ast.literal_eval(text)
+    except ValueError, SyntaxError:
+        return text
+
+
 def _evaluate(args: argparse.Namespace) -> int:
-    report = evaluate_deployment(*open_run(args.run, args.best), args.episodes, args.seed)
+    model, env = open_run(args.run, args.best)
+    if any(len(words) < 2 for words in args.sweep):
+        raise ValueError("--sweep takes a name and then its values, as in --sweep mass 0.5 1 2")
+    sweep = {name: list(map(_sweep_value, values)) for name, *values in args.sweep}
+    baseline = None if args.baseline is None else _baseline(args.baseline)
+    report = evaluate_deployment(model, env, args.episodes, args.seed, baseline, args.picture, sweep)
     print(json.dumps(report.to_dict(), indent=1) if args.json else report)
     return 0
 
@@ -123,6 +147,16 @@ def _parser() -> argparse.ArgumentParser:
         "-n", "--episodes", default=100, help="with the noise off, and as many with it on (default: %(default)s)"
     )
     evaluate.add_argument("--seed", default=0, help="for resets and noise (default: %(default)s)")
+    evaluate.add_argument("--baseline", help="a controller to compare with: another run, or module:function")
+    evaluate.add_argument("--picture", type=Path, help="a file for a picture of the first episode")
+    evaluate.add_argument(
+        "--sweep",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="an argument or attribute of the env, and values to try",
+    )
     evaluate.add_argument("--json", action="store_true", help="print JSON")
     exporter.add_argument("output", type=Path, help="its suffix picks the format")
     exporter.add_argument("--precision", choices=PRECISIONS, default="float", help="for .onnx and .h (default: %(default)s)")

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from sb3_pes import checks
 from sb3_pes.algorithms.settings import Settings
@@ -18,6 +19,8 @@ from sb3_pes.envs.making import as_env
 from sb3_pes.envs.normalization import Normalization, VecStatistics, coefficients
 from sb3_pes.envs.record import EnvRecord, describe_env
 from sb3_pes.envs.spaces import check_spaces
+from sb3_pes.envs.stack import EnvStack
+from sb3_pes.envs.wiring import Wiring, trace_wiring
 from sb3_pes.gradient.harpg import Momentum
 from sb3_pes.gradient.settling import Settling
 from sb3_pes.gradient.shape import Reach, Shape, action_shape, parameter_shape
@@ -28,6 +31,8 @@ from sb3_pes.policy.units import half_ranges, middles, typical_size
 from sb3_pes.policy.white_noise import NOISES, WhiteNoise
 from sb3_pes.rollout.player import Player
 from sb3_pes.sigma.rules import SigmaRule
+from sb3_pes.sim.mirror import Mirror
+from sb3_pes.trace.passes import Refused
 
 DEFAULT_STEP = 0.2
 # For arguments that belong elsewhere, or to other algorithms.
@@ -222,6 +227,20 @@ class Model(BaseAlgorithm):
         statistics = self.vec_normalize_statistics()
         return None if statistics is None else Normalizer(*coefficients(statistics, self.observation_space.shape))
 
+    def wiring(self) -> Wiring | str | None:
+        """What the wrappers that θ was trained behind do, or why that isn't known. None if there are none."""
+        record = self.env_record
+        if record["wrappers"] and "wiring" not in record:
+            if self.env is None or describe_env(self.env)["wrappers"] != record["wrappers"]:
+                return "the model doesn't have that env; pass it to load()"
+            bottom = EnvStack(self.env).bottom
+            try:
+                env = Mirror(bottom).first_copy() if isinstance(bottom, SubprocVecEnv) else bottom.envs[0]
+            except (Refused, AttributeError, EOFError, OSError) as error:
+                return f"its envs are out of reach ({error})"
+            record["wiring"] = trace_wiring(env, self.env)
+        return record.get("wiring")
+
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the global generators, the env, and the noise of training and of `predict`."""
         super().set_random_seed(seed)
@@ -234,6 +253,8 @@ class Model(BaseAlgorithm):
         """As in SB3, but the number of envs may change."""
         venv = self._wrap_env(as_env(env), self.verbose)
         self._vec_statistics = self.vec_normalize_statistics() if self.iteration else None
+        if self.iteration:
+            self.wiring()  # while the env that it was trained on is at hand
         n_envs, self.n_envs = getattr(self, "n_envs", 0), venv.num_envs
         try:
             super().set_env(venv, force_reset)

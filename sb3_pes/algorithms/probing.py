@@ -25,10 +25,15 @@ def _is_final(model: Model) -> bool:
     return model.sigma_rule.enters_last_phases and model.iteration >= _LONG_RUN
 
 
+def _may_regulate(model: Model) -> bool:
+    """A network that has learned a manoeuvre needs its noise, to keep clear of the edge beyond which that fails."""
+    return model._outcome.get("first_return", 0) < 0 and model.policy.controller().network.is_linear
+
+
 def is_due(model: Model) -> bool:
     """Whether to measure again: before the last phases, and at iterations 16, 32, 64 … of what may be a regulator."""
     if model.iteration >= 16 and model.iteration.bit_count() == 1:
-        return bool(model._outcome.get("is_warm")) or model._outcome.get("first_return", 0) < 0
+        return bool(model._outcome.get("is_warm")) or _may_regulate(model)
     return _is_final(model)
 
 
@@ -90,7 +95,7 @@ class Probes:
         A regulator that works may bear less and less. It would otherwise grow its gains to drown out the noise.
         """
         model, quiet = self._model, self.quiet.returns
-        if model._outcome.get("is_warm") or 0 > quiet.mean() > model._outcome["first_return"] / 5:
+        if model._outcome.get("is_warm") or (_may_regulate(model) and 0 > quiet.mean() > model._outcome["first_return"] / 5):
             cost = float(np.clip((32 / model.iteration) ** 1.5, _LEAST_COST, _FINAL_COST if _is_final(model) else 1))
         elif _is_final(model):
             cost, ceiling = _FINAL_COST, 1.0

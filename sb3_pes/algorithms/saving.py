@@ -93,6 +93,7 @@ class SavedModel(Model):
         self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
         """Save the whole training state. A file at `path` is replaced only once the new one is complete."""
+        self.wiring()
         stored = copy.copy(self)
         vars(stored).update(vars(self.settings), sigma=self.sigma, sigma_schedule_position=self.sigma_schedule_position)
         vars(stored).update(format_version=FORMAT_VERSION, algorithm=self._family())

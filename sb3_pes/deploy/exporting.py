@@ -1,11 +1,10 @@
 """Writing a controller to a file."""
 
-import json
 from pathlib import Path
 
 from sb3_pes import checks
 from sb3_pes.algorithms.loop import EpisodicPolicyGradient, check_model
-from sb3_pes.deploy.description import describe
+from sb3_pes.deploy.description import describe, to_json
 from sb3_pes.deploy.to_c import to_c
 from sb3_pes.files import replacing
 
@@ -33,7 +32,7 @@ def export(
     if control_period is not None:
         description["control_period"] = checks.positive("control_period", control_period)
     if suffix == ".json":
-        content = json.dumps(description, indent=1, allow_nan=False).encode()
+        content = to_json(description)
     elif suffix == ".h":
         content = to_c(description, precision, name or path.stem)
     else:

@@ -25,11 +25,13 @@ def reset(env: gym.Env) -> Results:
     return {"obs": flatten(env.observation_space, observation)[0]}, extras
 
 
+def as_action(space: Any, numbers: np.ndarray) -> Any:
+    return np.int64(numbers[0]) if isinstance(space, spaces.Discrete) else numbers.astype(space.dtype).reshape(space.shape)
+
+
 def step(env: gym.Env, inputs: np.ndarray) -> Results:
-    space = env.action_space
-    action = np.int64(inputs[0]) if isinstance(space, spaces.Discrete) else inputs.astype(space.dtype).reshape(space.shape)
     reward: Any  # a number, or an array of one
-    observation, reward, terminated, truncated, info = env.step(action)
+    observation, reward, terminated, truncated, info = env.step(as_action(env.action_space, inputs))
     results = {
         "obs": flatten(env.observation_space, observation)[0],
         "reward": np.reshape(reward, ()),

@@ -52,6 +52,9 @@ class Normalization:
     def is_blank(self) -> bool:
         return self.learns and self._wrapper.obs_rms.count < 1
 
+    def normalize(self, observation: Any) -> Any:
+        return observation if self._wrapper is None else self._wrapper.normalize_obs(observation)
+
     def restore(self, statistics: VecStatistics | None) -> None:
         if statistics is not None and self.statistics is not None:
             vars(self._wrapper).update(copy.deepcopy(statistics))

@@ -1,6 +1,6 @@
 """What a model remembers of its env, so that it can be exported without one."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import gymnasium as gym
 from stable_baselines3.common import vec_env
@@ -17,16 +17,17 @@ class EnvRecord(TypedDict):
     id: str | None
     control_period: float | None
     wrappers: list[str]  # whatever stands between the env's raw signals and the policy
+    wiring: NotRequired[Any]  # what those do, or why that can't be exported
 
 
-def _may_change_signals(wrapper: gym.Wrapper) -> bool:
+def may_change_signals(wrapper: gym.Wrapper) -> bool:
     only_rewards = isinstance(wrapper, gym.RewardWrapper) and type(wrapper).step is gym.RewardWrapper.step
     return not (is_transparent(wrapper) or only_rewards or type(wrapper) in _HARMLESS)
 
 
 def _wrapper_names(core: vec_env.VecEnv) -> list[str]:
     if envs := EnvStack(core).envs or getattr(core, "envs", None):
-        return [type(wrapper).__name__ for wrapper in wrappers_of(envs[0]) if _may_change_signals(wrapper)]
+        return [type(wrapper).__name__ for wrapper in wrappers_of(envs[0]) if may_change_signals(wrapper)]
     if not isinstance(core, vec_env.SubprocVecEnv):
         return []
     # A SubprocVecEnv's envs are out of reach, but they print as <Outer<Inner<Env<id>>>>.
@@ -54,11 +55,18 @@ def _control_period(venv: vec_env.VecEnv) -> float | None:
         return None
 
 
-def describe_env(venv: vec_env.VecEnv) -> EnvRecord:
-    wrappers, normalize = [], vec_env.unwrap_vec_normalize(venv)
+def vec_wrappers_on_signals(venv: vec_env.VecEnv) -> list[vec_env.VecEnvWrapper]:
+    """From the outside in. An outermost `VecNormalize` is left out, since the model has its statistics."""
+    wrappers = []
     while isinstance(venv, vec_env.VecEnvWrapper):
-        if type(venv) not in _HARMLESS_VEC and not (venv is normalize and type(venv) is vec_env.VecNormalize):
-            wrappers.append(type(venv).__name__)
+        wrappers += [venv] * (type(venv) not in _HARMLESS_VEC)
+        venv = venv.venv
+    return wrappers[1:] if wrappers and type(wrappers[0]) is vec_env.VecNormalize else wrappers
+
+
+def describe_env(venv: vec_env.VecEnv) -> EnvRecord:
+    wrappers = [type(each).__name__ for each in vec_wrappers_on_signals(venv)]
+    while isinstance(venv, vec_env.VecEnvWrapper):
         venv = venv.venv
     return {
         "id": getattr(_attribute(venv, "spec"), "id", None),

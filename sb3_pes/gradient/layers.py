@@ -110,7 +110,10 @@ class DenseModel:
                 x, by_weight = np.column_stack([x, np.ones(len(x), x.dtype)]), np.column_stack([by_weight, by_bias])
             ridges = np.full(x.shape[1], damping)
             ridges[-1] *= self._noise.constant_share**-2 if is_last and bias is not None else 1
-            matrix = estimators.regularised_solve((x.T @ x).astype(float) / len(x), by_weight.T, ridges).T
+            moments = (x.T @ x).astype(float) / len(x)
+            if is_deep:  # an input that is rarely on may be all but missing from the samples
+                moments += np.diag(damping * np.maximum(np.median(moments.diagonal()) - moments.diagonal(), 0))
+            matrix = estimators.regularised_solve(moments, by_weight.T, ridges).T
             if is_last:
                 matrix *= sigma[:, None] ** 2
             else:

@@ -6,6 +6,7 @@ import numpy as np
 
 _MIN_WINDOW = 40
 _MIN_SHARE = 0.02
+_FEW_DIMENSIONS = 16
 
 
 class Settling(TypedDict):
@@ -22,6 +23,7 @@ def settle(state: Settling, direction: np.ndarray, iteration: int) -> None:
     state["path"], state["steps"] = path.tolist(), state["steps"] + 1
     if state["steps"] >= max(_MIN_WINDOW, iteration / 10):
         headway = path @ path / state["steps"]
-        change = 0.7 if headway < 0.8 else 1.4 if headway > 1.6 else 1.0
+        chance = min(1.0, np.sqrt(_FEW_DIMENSIONS / max(1, np.count_nonzero(path))))  # how far that is from 1 by chance alone
+        change = 0.7 if headway < 1 - 0.2 * chance else 1.4 if headway > 1 + 0.6 * chance else 1.0
         state["share"] = min(1.0, max(_MIN_SHARE, state["share"] * change))
         state["path"], state["steps"] = [], 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,9 @@ _LOG_2_HIGH = float(np.float32(math.log(2)))
 _LOG_2_LOW = -1.904654299957768e-09
 # Adding this to a whole number puts it in the last bits of a float.
 _SHIFTER = 1.5 * 2.0**52
+
+# While set, they stay single operations, for code that leaves this process.
+KEEP_WHOLE = ContextVar("keep_whole", default=False)
 
 add, subtract, multiply, divide = (partial(apply, name) for name in ("add", "subtract", "multiply", "divide"))
 less, rint, floor = (partial(apply, name) for name in ("less", "rint", "floor"))
@@ -32,8 +36,8 @@ def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
 
 def sincos(angle: Scalar) -> tuple[Scalar, Scalar]:
     """Taylor's series on [−π/2, π/2]."""
-    if type(angle) is not Node:
-        return float(np.sin(angle)), float(np.cos(angle))
+    if type(angle) is not Node or KEEP_WHOLE.get():
+        return apply("sin", angle), apply("cos", angle)
     half_turns = rint(angle * (1 / math.pi))
     rest = (angle - half_turns * _PI_HIGH) - half_turns * _PI_LOW
     sign = 1.0 - 2.0 * abs(half_turns - 2.0 * rint(half_turns * 0.5))
@@ -55,8 +59,8 @@ def _exp_parts(x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def exp(x: Scalar) -> Scalar:
-    if type(x) is not Node:
-        return math.inf if x > 709.78 else math.exp(x)
+    if type(x) is not Node or KEEP_WHOLE.get():
+        return apply("exp", x)
     doublings, rest = _exp_parts(clip(cast(x, float), -746.0, 710.0))
     half = floor(doublings * 0.5)  # 2ᵏ alone could overflow or be subnormal
     return (1.0 + rest) * _power_of_two(half) * _power_of_two(doublings - half)
@@ -67,6 +71,8 @@ def expm1(x: Scalar) -> Scalar:
 
 
 def tanh(x: Scalar) -> Scalar:
+    if KEEP_WHOLE.get():
+        return apply("tanh", x)
     doublings, rest = _exp_parts(2.0 * minimum(abs(x), 20.0))
     scale = _power_of_two(doublings)
     growth = scale * rest + (scale - 1.0)
@@ -75,6 +81,8 @@ def tanh(x: Scalar) -> Scalar:
 
 def log(x: Scalar) -> Scalar:
     """With x = 2ᵏ m and m near 1, log m = 2 artanh((m − 1) / (m + 1))."""
+    if KEEP_WHOLE.get():
+        return apply("log", x)
     is_tiny = x < 1e-300
     bits = apply("bits", where(is_tiny, x * 2.0**100, x))
     doublings = apply("shift_right", subtract(bits, apply("bits", math.sqrt(0.5))), 52)

@@ -91,6 +91,7 @@ OPERATIONS: dict[str, Operation] = {
     "arctan": _intrinsic("atan", np.arctan),
     "arcsin": _intrinsic("asin", np.arcsin),
     "arccos": _intrinsic("acos", np.arccos),
+    **{name: _intrinsic(name, getattr(np, name)) for name in ("exp", "log", "sin", "cos", "tanh")},
     "log2": _intrinsic("log2", np.log2),
     "log10": _intrinsic("log10", np.log10),
 }

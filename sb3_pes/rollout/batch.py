@@ -49,7 +49,7 @@ class Plan:
     white_noise: WhiteNoise = NOISES["gaussian"]
     keeps_last_inputs: bool = False  # in the batch
     discounts_runaways: bool = False  # in the batch's moments
-    watch_actions: Callable[[np.ndarray], None] | None = None  # called at each step of real envs
+    watch: Callable[[np.ndarray, np.ndarray], None] | None = None  # is shown the observations and actions of real envs
 
     @property
     def groups(self) -> np.ndarray:

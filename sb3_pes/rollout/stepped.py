@@ -100,8 +100,8 @@ class Round:
         offsets = None if plan.action_sigma is None else plan.action_sigma * self._noise[row]
         self._features[row], _, outputs, self._memory = law.decide(self._pool.features, self._memory, offsets)
         actions, self._row = encode(plan.controller.action_space, outputs), row + 1
-        if plan.watch_actions is not None:
-            plan.watch_actions(actions[slots])
+        if plan.watch is not None:
+            plan.watch(self._pool.features[slots], actions[slots])
         return self._pool.step(slots, actions, self._rewards[row])
 
     def _end_episode(self, slot: int, info: Info, last_observation: Any) -> None:

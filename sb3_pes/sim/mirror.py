@@ -88,6 +88,12 @@ class Mirror:
             remote.send(("env_method", (_MethodName(), (function,), {})))
         return [remote.recv() for remote in self._venv.remotes]
 
+    def first_copy(self) -> gym.Env:
+        """Unchecked. Raises `Refused`."""
+        if isinstance(data := self.call([pickled] * self._venv.num_envs)[0], list):
+            raise Refused(data)
+        return _load(data)
+
     def refresh(self) -> bool:
         """Replace the copies whose originals have been edited, and say whether any were. Raises `Refused`."""
         reports = self.call([functools.partial(_report, not self.envs)] * self._venv.num_envs)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from sb3_pes.deploy.evaluation import half_width
+from sb3_pes.deploy.report import half_width
 from sb3_pes.study.grid import Run
 from sb3_pes.study.worker import CURVE_FILE
 

@@ -33,12 +33,14 @@ class Entry:
     :param reset: takes the root. Without it, the root has just been reset for real.
     :param step: takes the root and a vector of `n_inputs` floats
     :param stand_ins: functions to follow in place of others
+    :param reset_has_inputs: whether `reset` takes such a vector too
     """
 
     reset: Callable[..., Any] | None
     step: Callable[..., Any]
     n_inputs: int
     stand_ins: dict[Any, Any]
+    reset_has_inputs: bool = False
 
 
 class Refused(Exception):
@@ -97,8 +99,9 @@ class Passes:
         inputs = np.fromiter(
             (flow.graph.source("load", float, ("input", index)) for index in range(self.entry.n_inputs)), object
         )
+        arguments = [new_array(inputs, float)] if self.entry.reset_has_inputs or not self.is_in_reset else []
         try:
-            result = flow.call(function, flow.heap.at(ROOT), *(() if self.is_in_reset else [new_array(inputs, float)]))
+            result = flow.call(function, flow.heap.at(ROOT), *arguments)
         except Dead:
             error, flow.where = flow.last_error or (None, flow.where)
             what = f"it always raises {type(error).__name__}" + f": {error}" * bool(str(error))

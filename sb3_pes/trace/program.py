@@ -1,7 +1,7 @@
 """What a trace comes to: routines for `reset` and `step`, the state between them, and the constants that they rest on."""
 
 import hashlib
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from sb3_pes.trace.extras import Extras
 from sb3_pes.trace.forms import Layout
 from sb3_pes.trace.heap import Place
 from sb3_pes.trace.passes import Entry, Pass, Passes, Refused, describe_place, settle
-from sb3_pes.trace.paths import describe, follow, step_into
+from sb3_pes.trace.paths import Path, describe, follow, step_into
 from sb3_pes.trace.transfer import Streams, read_places, write_places
 from sb3_pes.trace.values import CONTENT, Items, Obstacle, Slot, Stream
 from sb3_pes.trace.watch import Watch
@@ -121,6 +121,17 @@ class Program:
 
     def write(self, root: object, cells: list[Scalar]) -> None:
         write_places(root, self._layout.build(cells))
+
+    def attributes_used(self, holder: object) -> tuple[set[Hashable], set[Hashable]]:
+        """Those of an object that the code looks up, and those in which it writes."""
+        seen = self._flow.heap.seen
+
+        def keys_along(paths: Iterable[Path]) -> set[Hashable]:
+            return {path[end].key for path in paths for end in range(1, len(path)) if seen.get(path[:end]) is holder}
+
+        return keys_along(seen), keys_along(
+            (*store.real_path, step_into(store.real, key)) for store, key in self._slots.values()
+        )
 
     def name_of(self, index: int) -> str:
         return self._dependencies.name_of(index)

@@ -15,7 +15,7 @@ from support import BACKENDS, EXPLORATIONS, RAW, Toy, make, reacher, theta, unpr
 
 from sb3_pes import PGPE, DeploymentCallback, evaluate_deployment, make_batched_env
 from sb3_pes.cli import main
-from sb3_pes.deploy.evaluation import Interval
+from sb3_pes.deploy.report import Interval
 
 
 @pytest.mark.parametrize("exploration", EXPLORATIONS)

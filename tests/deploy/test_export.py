@@ -1,6 +1,5 @@
 """Exported controllers, run by NumPy, onnxruntime and a C compiler."""
 
-import ctypes
 import json
 import subprocess
 from pathlib import Path
@@ -11,58 +10,15 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch as th
+from exported import FORMATS, GCC, actions_of, from_header
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
-from support import ROOT, SoftsignPolicy, Toy, make, plain_returns, randomised, reacher, zoo
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from support import SoftsignPolicy, Toy, make, plain_returns, randomised, reacher, zoo
 
 from sb3_pes import PES, PGPE, export
 from sb3_pes.cli import main
 
-GCC = ["gcc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wdouble-promotion", "-Werror"]
-
-
-def from_json(path, _precision):
-    """The code in the manual."""
-    [code] = [block for block in (ROOT / "docs/deployment.md").read_text().split("```") if "def act(" in block]
-    Path("controller.json").write_bytes(path.read_bytes())
-    exec(code.removeprefix("python"), names := {})
-    return lambda observations: np.array([names["act"](each) for each in observations])
-
-
-def from_onnx(path, precision):
-    session = onnxruntime.InferenceSession(path)
-    return lambda observations: session.run(
-        None, {"observation": observations.astype("f4" if precision == "float" else "f8")}
-    )[0]
-
-
-def from_header(path, precision):
-    discrete, dtype = "int model_act" in path.read_text(), np.dtype("f4" if precision == "float" else "f8")
-    call = f"*action = ({precision})model_act(observation)" if discrete else "model_act(observation, action)"
-    if "long *action" in path.read_text():
-        call = (
-            "long whole[MODEL_ACTION_SIZE]; model_act(observation, whole); for (int i = 0; i < size; i++) action[i] = whole[i]"
-        )
-    Path("shim.c").write_text(
-        f'#include "{path}"\nint size = MODEL_ACTION_SIZE;\nint test(void) {{ return model_self_test(); }}\n'
-        f"void act(const {precision} *observation, {precision} *action) {{ {call}; }}\n"
-    )
-    subprocess.run([*GCC, "-O2", "-shared", "-fPIC", "shim.c", "-o", "shim.so", "-lm"], check=True)
-    library = ctypes.CDLL(str(Path("shim.so").resolve()))
-    assert library.test() == 0
-
-    def act(observations):
-        actions = np.zeros((len(observations), 1 if discrete else ctypes.c_int.in_dll(library, "size").value), dtype)
-        for observation, action in zip(observations.astype(dtype), actions, strict=True):
-            library.act(observation.ctypes, action.ctypes)
-        return actions
-
-    return act
-
-
-RUNNERS = {".json": from_json, ".onnx": from_onnx, ".h": from_header}
-FORMATS = [(".json", "double"), *((suffix, precision) for suffix in (".onnx", ".h") for precision in ("float", "double"))]
 MIXED = spaces.Dict(position=spaces.Box(-1, 1, (2,)), mode=spaces.Discrete(3))
 MODELS = {
     "linear": lambda: make("pes-action"),
@@ -92,7 +48,7 @@ def test_exports_match_predict_on_raw_observations(name, suffix, precision):
     expected = np.array(
         [model.predict(normalize.normalize_obs(each) if normalize else each, deterministic=True)[0] for each in raw]
     )
-    actions = RUNNERS[suffix](path, precision)(np.array([spaces.flatten(space, each) for each in raw]))
+    actions = actions_of(path, precision, np.array([spaces.flatten(space, each) for each in raw]))
     assert len(np.unique(expected)) > 1
     np.testing.assert_allclose(
         actions.reshape(expected.shape), expected, rtol=1e-6, atol=1e-4 if precision == "float" else 1e-6
@@ -102,7 +58,7 @@ def test_exports_match_predict_on_raw_observations(name, suffix, precision):
 def test_the_c_controller_balances_the_pendulum():
     export(PES("LinearPolicy", "InvertedPendulum-v5", seed=0).learn(1_000_000), "model.h")
     act = from_header(Path("model.h"), "float")
-    controller = SimpleNamespace(predict=lambda observation, deterministic: act(observation[None]))
+    controller = SimpleNamespace(predict=lambda observation, deterministic: act(observation, None))
     assert plain_returns(controller, gym.make("InvertedPendulum-v5"), range(3)).tolist() == [1000] * 3
 
 
@@ -156,12 +112,6 @@ def test_a_checkpoint_exports_with_its_own_statistics_and_no_side_file():
     [
         (lambda: make("pgpe", gym.wrappers.NormalizeObservation(reacher())), "out.onnx", "NormalizeObservation"),
         (
-            lambda: make("pgpe", gym.wrappers.RescaleAction(reacher(), np.float32(0), np.float32(1))),
-            "out.json",
-            "RescaleAction",
-        ),
-        (lambda: make("pgpe", VecFrameStack(make_vec_env(reacher), 2)), "out.h", "VecFrameStack"),
-        (
             lambda: make("pgpe", OwnVecEnv([lambda: gym.wrappers.NormalizeObservation(reacher())])),
             "out.h",
             "NormalizeObservation",
@@ -194,7 +144,7 @@ def test_sb3s_onnx_recipe_works_for_a_custom_policy():
     model, observations = make("pgpe", None, SoftsignPolicy).learn(80), np.full((1, 10), 0.1, np.float32)
     th.onnx.export(Onnxable(model.policy), (th.tensor(observations),), "model.onnx", input_names=["observation"], dynamo=False)
     np.testing.assert_allclose(
-        from_onnx("model.onnx", "float")(observations), model.predict(observations, deterministic=True)[0], atol=1e-6
+        actions_of(Path("model.onnx"), "float", observations), model.predict(observations, deterministic=True)[0], atol=1e-6
     )
 
 
@@ -210,7 +160,7 @@ def test_the_command_folds_in_a_runs_vec_normalize():
 def test_a_nan_observation_gives_no_valid_discrete_action(name, invalid, suffix, precision):
     model, observations = randomised(MODELS[name]()), np.array([[0.5, np.nan, 0.5], [0.5, 0.5, 0.5]])
     export(model, path := Path(f"model{suffix}"), precision)
-    assert RUNNERS[suffix](path, precision)(observations).ravel().tolist() == [
+    assert actions_of(path, precision, observations).ravel().tolist() == [
         *invalid,
         *np.ravel(model.predict(observations[1], deterministic=True)[0]),
     ]

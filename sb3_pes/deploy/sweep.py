@@ -1,0 +1,81 @@
+"""An env with another value for one of its arguments or attributes."""
+
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_pes.envs.stack import EnvStack
+from sb3_pes.envs.wrappers import wrappers_of
+from sb3_pes.trace.twin import twin_of
+
+
+def _part(holder: Any, key: str | int) -> Any:
+    return holder[key] if isinstance(key, int) or isinstance(holder, dict) else getattr(holder, key)
+
+
+class _Pinned(gym.Wrapper):
+    """Holds an attribute at a value, even one that `reset` draws."""
+
+    def __init__(self, env: gym.Env, name: str, value: object) -> None:
+        super().__init__(env)
+        self._keys = [int(key) if key.lstrip("-").isdigit() else key for key in re.findall(r"[\w-]+", name)] or [name]
+        self._name, self._value = name, value
+
+    def _pin(self) -> None:
+        owners = [each for each in (self.unwrapped, *wrappers_of(self.env)) if hasattr(each, str(self._keys[0]))]
+        *path, last = self._keys
+        holder = functools.reduce(_part, path, (owners or [self.unwrapped])[0])
+        _part(holder, last)  # a misspelt name must not become a new attribute
+        if isinstance(last, int) or isinstance(holder, dict):
+            holder[last] = self._value
+        else:
+            setattr(holder, last, self._value)
+
+    def reset(self, **options: Any) -> tuple[Any, dict]:
+        with contextlib.suppress(AttributeError, LookupError, TypeError):  # the first reset may make it
+            self._pin()
+        result = self.env.reset(**options)
+        try:
+            self._pin()
+        except (AttributeError, LookupError, TypeError) as error:
+            raise ValueError(f"sweep: the env has no argument or attribute {self._name!r} that can be set ({error})") from None
+        return result
+
+
+def _varied(env: gym.Env, name: str, value: object) -> gym.Env:
+    env, plant = twin_of(env), env.unwrapped
+    if name not in inspect.signature(type(plant)).parameters:
+        return _Pinned(env, name, value)
+    if plant.spec is None:
+        if not hasattr(plant, name):
+            raise ValueError(f"sweep: to vary the argument {name!r}, register the env and pass its id")
+        return _Pinned(env, name, value)
+    rebuilt = type(plant)(**plant.spec.kwargs | {name: value})
+    if (rebuilt.observation_space.shape, rebuilt.action_space.shape) != (
+        plant.observation_space.shape,
+        plant.action_space.shape,
+    ):
+        raise ValueError(f"sweep: {name}={value!r} changes the shape of the env's spaces")
+    for innermost in wrappers_of(env)[-1:]:
+        innermost.env = rebuilt
+        return env
+    return rebuilt
+
+
+@contextlib.contextmanager
+def varying(venv: VecEnv, name: str, value: object) -> Iterator[None]:
+    """Meanwhile `venv` holds changed copies of its envs."""
+    bottom = EnvStack(venv).bottom
+    if not (originals := getattr(bottom, "envs", None)):
+        raise ValueError(f"sweep needs a Gymnasium env, its id or a DummyVecEnv, got a {type(bottom).__name__}")
+    bottom.envs = [_varied(env, name, value) for env in originals]
+    try:
+        yield
+    finally:
+        bottom.envs = originals
