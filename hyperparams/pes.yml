@@ -1,4 +1,4 @@
-# PES with parameter noise, except on Pendulum-v1.
+# PES, with parameter noise unless an entry says otherwise.
 # Tuned on seeds from 100 up; docs/results.md has the scores.
 # An entry marked "not tuned" is a starting point.
 
@@ -36,50 +36,68 @@ Pusher-v5:
   sigma_exponent: 0.5
 
 Hopper-v5:
-  policy: LinearPolicy
-  n_timesteps: 3_480_000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [16]}
+  n_timesteps: 60_000_000
+  n_starts: 4
+  n_episodes: 96
   learning_rate: lin_0.35
   elite_fraction: 0.5
   survival_bonus: 1.0
-  sigma_max: 0.085
-  sigma_exponent: 0.42
+  sigma_max: 0.1
+  sigma_exponent: 0.6
 
 HalfCheetah-v5:
-  policy: LinearPolicy
-  n_timesteps: 11_900_000
-  n_episodes: 128
-  learning_rate: 0.25
-  elite_fraction: 0.25
-  normalize: true
-  sigma_max: 0.16
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [48, 48]}
+  n_timesteps: 32_000_000
+  exploration: action
+  baseline: critic
+  gamma: 0.99
+  n_starts: 8
+  n_episodes: 12
+  learning_rate: 0.1
+  fisher_damping: 0.1
+  sigma_max: 0.6
   sigma_exponent: 0.5
 
 Walker2d-v5:
-  policy: LinearPolicy
-  n_timesteps: 10_000_000
-  n_episodes: 40
-  learning_rate: 0.28
-  elite_fraction: 0.3
-  survival_bonus: 1.0
-  sigma_max: 0.07
-  sigma_exponent: 0.45
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [48, 48]}
+  n_timesteps: 24_000_000
+  exploration: action
+  baseline: critic
+  gamma: 0.993
+  n_starts: 4
+  learning_rate: lin_0.15
+  fisher_damping: 0.1
+  sigma_max: 0.35
+  sigma_exponent: 0.3
 
 Ant-v5:
-  policy: LinearPolicy
-  n_timesteps: 10_000_000
-  n_episodes: 96
-  learning_rate: 0.25
-  elite_fraction: 0.33
-  survival_bonus: 1.0
-  sigma_max: 0.02
-  sigma_exponent: 0.2
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [48, 48]}
+  n_timesteps: 8_000_000
+  exploration: action
+  baseline: critic
+  gamma: 0.99
+  n_episodes: 12
+  learning_rate: lin_0.15
+  fisher_damping: 0.3
+  sigma_max: 0.25
+  sigma_exponent: 0.3
 
-Humanoid-v5:  # not tuned
-  policy: LinearPolicy
-  n_timesteps: 50_000_000
-  n_episodes: 256
-  survival_bonus: 5.0
-  sigma_max: 0.01
+Humanoid-v5:
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [48, 48]}
+  n_timesteps: 10_000_000
+  exploration: action
+  baseline: critic
+  gamma: 0.99
+  gae_lambda: 0.95
+  n_episodes: 32
+  learning_rate: lin_0.09
+  sigma_max: 0.25
   sigma_exponent: 0.2
 
 HumanoidStandup-v5:  # not tuned
@@ -105,7 +123,6 @@ MountainCar-v0:
   n_timesteps: 300_000
   n_envs: 16
   n_episodes: 32
-  policy_kwargs: {with_bias: true}
   sigma_max: 1.0
 
 MountainCarContinuous-v0:

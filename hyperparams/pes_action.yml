@@ -34,7 +34,6 @@ Reacher-v5:
   n_episodes: 256
   learning_rate: lin_0.2
   fisher_damping: 0.01
-  policy_kwargs: {with_bias: true}
   sigma_max: 0.2
 
 Pusher-v5:
@@ -46,40 +45,72 @@ Pusher-v5:
   sigma_max: 0.3
 
 Hopper-v5:
-  policy: LinearPolicy
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [32, 32]}
+  n_timesteps: 8_000_000
   exploration: action
-  n_timesteps: 3_480_000
-  sigma_max: 1.0
-  sigma_exponent: 0.6
+  baseline: critic
+  gamma: 0.997
+  gae_lambda: 0.95
+  n_starts: 4
+  learning_rate: 0.1
+  fisher_damping: 0.1
+  survival_bonus: 0.5
+  sigma_max: 0.6
+  sigma_exponent: 0.5
 
 HalfCheetah-v5:
-  policy: LinearPolicy
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [48, 48]}
+  n_timesteps: 32_000_000
   exploration: action
-  n_timesteps: 11_900_000
-  learning_rate: 0.3
-  sigma_max: 0.4
+  baseline: critic
+  gamma: 0.99
+  n_starts: 8
+  n_episodes: 12
+  learning_rate: 0.1
+  fisher_damping: 0.1
+  sigma_max: 0.6
+  sigma_exponent: 0.5
+
+Walker2d-v5:
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [48, 48]}
+  n_timesteps: 24_000_000
+  exploration: action
+  baseline: critic
+  gamma: 0.993
+  n_starts: 4
+  learning_rate: lin_0.15
+  fisher_damping: 0.1
+  sigma_max: 0.35
   sigma_exponent: 0.3
 
-Walker2d-v5:  # not tuned
-  policy: LinearPolicy
+Ant-v5:
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [48, 48]}
+  n_timesteps: 8_000_000
   exploration: action
-  n_timesteps: 10_000_000
-  sigma_max: 1.0
-  sigma_exponent: 0.6
+  baseline: critic
+  gamma: 0.99
+  n_episodes: 12
+  learning_rate: lin_0.15
+  fisher_damping: 0.3
+  sigma_max: 0.25
+  sigma_exponent: 0.3
 
-Ant-v5:  # not tuned
-  policy: LinearPolicy
-  exploration: action
+Humanoid-v5:
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [48, 48]}
   n_timesteps: 10_000_000
-  sigma_max: 0.3
-  sigma_exponent: 0.5
-
-Humanoid-v5:  # not tuned
-  policy: LinearPolicy
   exploration: action
-  n_timesteps: 50_000_000
-  n_episodes: 256
-  sigma_exponent: 0.5
+  baseline: critic
+  gamma: 0.99
+  gae_lambda: 0.95
+  n_episodes: 32
+  learning_rate: lin_0.09
+  sigma_max: 0.25
+  sigma_exponent: 0.2
 
 HumanoidStandup-v5:  # not tuned
   policy: LinearPolicy
@@ -106,7 +137,6 @@ MountainCar-v0:  # not tuned
   n_timesteps: 300_000
   n_envs: 16
   n_episodes: 32
-  policy_kwargs: {with_bias: true}
 
 MountainCarContinuous-v0:  # not tuned
   policy: LinearPolicy

@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ROOT
 
@@ -26,6 +27,12 @@ def run(name, capsys):
 )
 def test_example_learns(name, label, at_least, capsys):
     assert min(map(float, re.findall(rf"{label} +(\S+)", run(name, capsys)))) >= at_least
+
+
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+def test_the_plants_example_matches_the_classical_designs(capsys):
+    scores = np.array(re.findall(r": (\S+), where the classical design earns (\S+)", run("plants", capsys)), float)
+    assert len(scores) == 4 and (scores[:, 0] > scores[:, 1] - 0.03 * np.abs(scores[:, 1])).all()
 
 
 def test_the_theory_example_draws_its_picture(capsys, monkeypatch):

@@ -22,7 +22,7 @@ from sb3_pes.envs.record import describe_env
 from sb3_pes.errors import DivergenceError
 from sb3_pes.gradient import harpg
 from sb3_pes.gradient.noise import EXPLORATIONS, Estimate, Exploration
-from sb3_pes.gradient.settling import settle
+from sb3_pes.gradient.settling import relative_size, settle
 from sb3_pes.gradient.shape import Shape
 from sb3_pes.policy.statistics import standardizer
 from sb3_pes.rollout.batch import Batch, Plan
@@ -32,6 +32,7 @@ from sb3_pes.sigma.rules import PhasedSigma
 from sb3_pes.sigma.schedule import Schedule
 from sb3_pes.signals import uninterrupted
 
+_SEARCH_SHARE = 0.3
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -139,23 +140,34 @@ class EpisodicPolicyGradient(SavedModel):
     def _update(self, player: Player, plan: Plan, batch: Batch, estimate: Estimate, momentum: harpg.Momentum | None) -> None:
         rate = self.sigma_rule.learning_rate or self.lr_schedule(self._current_progress_remaining)
         rate = checks.non_negative("learning_rate", rate)
-        settling = self._settling if self.learning_rate == DEFAULT_STEP and not self.sigma_rule.learning_rate else None
-        rate *= settling["share"] if settling else 1
+        direction = estimate.direction
         if momentum is not None:
-            rate, estimate = rate * harpg.weight(momentum) ** 0.5, estimate._replace(direction=np.array(momentum["direction"]))
-        logs.record_update(self, rate, estimate)
+            rate, direction = rate * harpg.weight(momentum) ** 0.5, np.array(momentum["direction"])
         with uninterrupted():
+            rate *= self._adapted(estimate)
+            logs.record_update(self, rate, estimate)
             # In this order, a step made for observations that have since grown is not magnified with them.
             self.policy.update_statistics(batch.observations)
             self._count(player, plan, batch)
-            self.policy.ascend(estimate.direction, rate)
+            self.policy.ascend(direction, rate)
             self.sigma_rule.end_iteration(self.num_timesteps - self._counted_steps, estimate.log_sigma, self._sigma_rate(rate))
             self._counted_steps, self._momentum = self.num_timesteps, momentum
-            if settling:
-                settle(settling, estimate.heading, self.iteration)
             outcome.note(self._outcome, batch)
             self.iteration += 1
             self._n_updates += 1
+
+    def _adapted(self, estimate: Estimate) -> float:
+        """The factor on the default learning rate for this step, of which it takes note."""
+        if not (settling := self._settling) or self.learning_rate != DEFAULT_STEP or self.sigma_rule.learning_rate:
+            return 1.0
+        factor, is_searching = settling["share"], False
+        if self.settings.exploration == "parameter" and not self.policy.controller().network.is_linear:
+            factor *= relative_size(settling, estimate.heading)
+            # A new network needs its long steps for a while: they are what takes it off a plateau.
+            is_searching = self.progress() < _SEARCH_SHARE and not self._outcome.get("is_warm")
+        if not is_searching:
+            settle(settling, estimate.heading, self.iteration)
+        return factor
 
     def _sigma_rate(self, learning_rate: float) -> float:
         return learning_rate

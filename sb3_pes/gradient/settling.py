@@ -1,18 +1,20 @@
 """The default learning rate shrinks while θ only wanders about, and recovers when θ makes headway again."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 _MIN_WINDOW = 40
 _MIN_SHARE = 0.02
 _FEW_DIMENSIONS = 16
+_MAX_RELATIVE_SIZE, _MEAN_RELATIVE_SIZE, _RECENT_WEIGHT = 4.0, 1.2, 0.1
 
 
 class Settling(TypedDict):
     share: float  # of the learning rate
     path: list[float]  # the sum of the window's steps, each of length 1
     steps: int
+    log_size: NotRequired[float]  # of the recent gradients
 
 
 def settle(state: Settling, direction: np.ndarray, iteration: int) -> None:
@@ -27,3 +29,15 @@ def settle(state: Settling, direction: np.ndarray, iteration: int) -> None:
         change = 0.7 if headway < 1 - 0.2 * chance else 1.4 if headway > 1 + 0.6 * chance else 1.0
         state["share"] = min(1.0, max(_MIN_SHARE, state["share"] * change))
         state["path"], state["steps"] = [], 0
+
+
+def relative_size(state: Settling, gradient: np.ndarray) -> float:
+    """A gradient's length over that of the recent ones, which it joins.
+
+    Steps of one length would take no more notice of a rare failure than of a small gain, and drift up to the failure's edge.
+    """
+    if not (length := np.sqrt(gradient @ gradient)):
+        return 1.0
+    usual = state.get("log_size", np.log(length))
+    state["log_size"] = float(usual + _RECENT_WEIGHT * (np.log(length) - usual))
+    return float(min(length / np.exp(usual), _MAX_RELATIVE_SIZE) / _MEAN_RELATIVE_SIZE)

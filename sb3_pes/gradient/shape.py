@@ -12,6 +12,9 @@ from sb3_pes.policy.units import typical_size
 _MAX_DIRECTIONS = 128
 _WEAKEST_DIRECTIONS = (1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3)
 _TRIAL_SIGMA = 0.3
+# A network's first layer needs gentle units to regulate, and steep ones to tell one regime from another.
+_STEEPNESS = (0.7, 10.0)
+_LAST_LAYER_SHARE = 0.5
 
 
 class Shape(NamedTuple):
@@ -47,7 +50,7 @@ class Reach(NamedTuple):
 
     def resized(self, is_unbounded: np.ndarray, factor: float) -> Reach:
         """For actions that are `factor` times the size that was assumed, though no larger than their bounds."""
-        return Reach(self.actions * np.where(is_unbounded, factor, min(factor, 1.0)), self.hidden)
+        return Reach(self.actions * np.where(is_unbounded, factor, min(factor, 1.0)), self.hidden * min(factor, 1.0))
 
 
 def constant_share(iteration: int) -> float:
@@ -56,7 +59,7 @@ def constant_share(iteration: int) -> float:
 
 
 def _layer_scales(policy: DeterministicPolicy, reach: Reach | None, constant_share: float) -> np.ndarray | None:
-    """Each layer's noise moves its outputs as far as a linear policy's would. A feature that never varies gets none."""
+    """Each layer's noise moves its outputs about as far as a linear policy's would. A feature that never varies gets none."""
     if not (layers := policy.layers(scales := np.ones(policy.n_parameters))):
         return None
     informative = policy.informative_features()
@@ -67,7 +70,11 @@ def _layer_scales(policy: DeterministicPolicy, reach: Reach | None, constant_sha
     for index, (weight, bias) in enumerate(layers):
         is_last = index == len(layers) - 1
         rows = reach.actions if is_last else np.full(len(weight), reach.hidden / np.sqrt(n_features))
+        if index == 0 and not is_last:
+            rows = rows * np.geomspace(*_STEEPNESS, len(rows))
+            weight *= memory.emphasis() if (memory := policy.controller().memory) else 1.0
         weight *= rows[:, None] * (1.0 if index == 0 else np.sqrt(n_features / weight.shape[1]))
+        weight *= _LAST_LAYER_SHARE if is_last and index > 0 else 1.0
         if bias is not None:
             bias *= rows * (constant_share if is_last and informative.any() else 1.0)
     return scales

@@ -47,7 +47,7 @@ class LinearPolicy(DeterministicPolicy):
 class MlpPolicy(DeterministicPolicy):
     """A multilayer perceptron whose last layer starts at zero.
 
-    :param net_arch: the hidden layers' widths, by default [64, 64]; or a dict that has them as "pi"
+    :param net_arch: the hidden layers' widths, by default [64, 64], or [16] with memory; or a dict that has them as "pi"
     :param activation_fn: a class from `torch.nn` or its name
     :param with_bias: give every layer a constant term
     """
@@ -61,7 +61,9 @@ class MlpPolicy(DeterministicPolicy):
         with_bias: bool = True,
         **kwargs: Any,
     ) -> None:
-        net_arch = (64, 64) if net_arch is None else net_arch.get("pi", net_arch) if isinstance(net_arch, dict) else net_arch
+        if net_arch is None:
+            net_arch = [16] if kwargs.get("memory") else [64, 64]
+        net_arch = net_arch.get("pi", net_arch) if isinstance(net_arch, dict) else net_arch
         if not isinstance(net_arch, list | tuple):
             raise ValueError(f"net_arch must be a list of layer widths, got {net_arch!r}")
         self.net_arch = [checks.count("net_arch", width) for width in net_arch]
@@ -81,16 +83,10 @@ class MlpPolicy(DeterministicPolicy):
 
 
 class RecurrentPolicy(MlpPolicy):
-    """An MLP whose first layer also gets its own last outputs, the observations' differences and the last action.
+    """An MLP whose first layer also gets its own last outputs, the observations' differences and the last action."""
 
-    :param net_arch: the hidden layers' widths, by default [16]
-    """
-
-    def __init__(
-        self, observation_space: spaces.Space, action_space: spaces.Space, net_arch: Any = None, **kwargs: Any
-    ) -> None:
-        kwargs["memory"] = kwargs.get("memory") or 1
-        super().__init__(observation_space, action_space, [16] if net_arch is None else net_arch, **kwargs)
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, **kwargs: Any) -> None:
+        super().__init__(observation_space, action_space, **kwargs | {"memory": kwargs.get("memory") or 1})
 
     def _make_memory(self, n_observations: int) -> Memory:
         if not self.net_arch or self.activation_fn is not nn.Tanh:

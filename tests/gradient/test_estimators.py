@@ -11,6 +11,9 @@ from scipy.stats import norm
 from support import EXPLORATIONS, PLAIN, RAW, SoftsignPolicy, Toy, make, one_estimate, randomised, theta, unprobed
 
 from sb3_pes.gradient import estimators, fisher
+from sb3_pes.gradient.layers import DenseModel
+from sb3_pes.gradient.shape import Shape
+from sb3_pes.policy.controller import TorchNetwork
 from sb3_pes.sigma.rules import LearnedSigma, LearningSettings
 
 GAIN, SIGMA = np.array([0.1, -0.3]), 0.15
@@ -122,19 +125,33 @@ def test_xi_gradient_follows_the_chain_rule(low, high):
     assert gradient == pytest.approx(finite_differences(cube, learned.xi.numpy(force=True).copy()))
 
 
-@pytest.mark.parametrize("policy", ["LinearPolicy", "MlpPolicy"])
-def test_natural_gradient_solves_the_fisher_system_and_steps_one_sigma(policy):
-    kwargs = RAW | {"with_bias": True} | ({"net_arch": [1]} if policy == "MlpPolicy" else {})
+@pytest.mark.parametrize("policy", ["LinearPolicy", SoftsignPolicy])
+def test_natural_gradient_solves_the_fisher_system_and_steps_one_sigma(policy, monkeypatch):
+    monkeypatch.setattr(estimators.conjugate_gradient, "__defaults__", (50,))
+    kwargs = RAW | ({"with_bias": True} if policy == "LinearPolicy" else {})
     model = randomised(
         make("gpomdp", Regulator(20), policy, n_episodes=20, sigma=0.3, fisher_damping=0.1, policy_kwargs=kwargs)
     )
     plan, batch, estimate = one_estimate(model)
     states = batch.steps.inputs.reshape(-1, 2)
-    jacobian = finite_differences(lambda vector: plan.controller.network.bind(vector)(states)[:, 0], plan.theta)
+    jacobian = finite_differences(lambda vector: plan.controller.law(vector).network(states)[:, 0], plan.theta)
     fisher = jacobian @ jacobian.T / len(states) / 0.3**2
     fisher += 0.1 * (np.diag(fisher.diagonal()) if policy == "LinearPolicy" else np.eye(len(fisher)) / 0.3**2)
     expected = np.linalg.solve(fisher, estimate.theta)
     np.testing.assert_allclose(estimate.direction, expected / np.sqrt(expected @ fisher @ expected), rtol=1e-5)
+
+
+def test_a_networks_step_moves_the_action_by_one_sigma_and_gains_more_than_the_gradients():
+    kwargs = {"n_episodes": 50, "sigma": 0.3, "fisher_damping": 0.001, "policy_kwargs": RAW | {"net_arch": [5, 4]}}
+    plan, batch, estimate = one_estimate(randomised(make("gpomdp", Regulator(50), "MlpPolicy", **kwargs)))
+    states = batch.steps.inputs.reshape(-1, 2)
+    jacobian = finite_differences(lambda vector: plan.controller.law(vector).network(states)[:, 0], plan.theta)
+
+    def size(step):
+        return np.sqrt(np.mean((step @ jacobian / 0.3) ** 2))
+
+    assert size(estimate.direction) == pytest.approx(1, rel=1e-5)
+    assert estimate.direction @ estimate.theta > estimate.theta @ estimate.theta / size(estimate.theta)
 
 
 def test_natural_gradient_on_parameters_weighs_each_by_its_own_sigma():
@@ -146,11 +163,20 @@ def test_natural_gradient_on_parameters_weighs_each_by_its_own_sigma():
     np.testing.assert_allclose(estimate.direction, expected, rtol=1e-9)
 
 
-def test_a_networks_gradient_takes_in_every_sample_of_a_large_batch():
+def test_a_large_batch_gives_autograds_gradient_on_any_number_of_threads():
     rng, n_samples, sigma = np.random.default_rng(0), 2 * fisher._BACKWARD_CHUNK + 1, np.array([0.5, 2.0])
-    inputs, pulls = rng.normal(size=(n_samples, 3)), rng.normal(size=(n_samples, 2))
-    gradient = fisher.NetworkModel(inputs, sigma, th.nn.Linear(3, 2, bias=False).double()).gradient(pulls)
-    np.testing.assert_allclose(gradient, ((pulls / sigma).T @ inputs).ravel(), rtol=1e-9)
+    policy = randomised(make("gpomdp", Toy(), "MlpPolicy"), 0.1).policy
+    inputs, pulls, vector = rng.normal(size=(n_samples, 3)), rng.normal(size=(n_samples, 2)), policy.parameters_to_vector()
+    (policy.network(th.tensor(inputs)) * th.tensor(pulls / sigma)).sum().backward()
+    expected = np.concatenate([each.grad.ravel() for each in policy.trainable])
+    np.testing.assert_allclose(
+        fisher.TorchModel(TorchNetwork(policy.network), vector, inputs, sigma).gradient(pulls), expected, 1e-9
+    )
+    model = DenseModel(policy.controller().network, vector, inputs, Shape(sigma))
+    alone = model.gradient(pulls)
+    th.set_num_threads(2)
+    np.testing.assert_array_equal(model.gradient(pulls), alone)
+    np.testing.assert_allclose(alone, expected, atol=1e-5 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("gamma", [1.0, 0.9])
@@ -166,8 +192,10 @@ def test_a_survival_bonus_equal_to_every_reward_leaves_no_gradient(variant, gamm
 
 @given(seeds, st.floats(0.1, 1))
 def test_returns_to_go_match_a_naive_sum(seed, gamma):
-    rewards = np.random.default_rng(seed).normal(size=(6, 3))
-    naive = [sum(gamma**k * rewards[k] for k in range(t, 6)) for t in range(6)]
+    rewards = np.random.default_rng(seed).normal(size=(70, 3))
+    naive = [sum(gamma**k * rewards[k] for k in range(t, 70)) for t in range(70)]
+    from_now = [sum(gamma ** (k - t) * rewards[k] for k in range(t, 70)) for t in range(70)]
+    np.testing.assert_allclose(estimators.discounted_sums(rewards, gamma), from_now, atol=1e-12)
     np.testing.assert_allclose(estimators.returns_to_go(rewards, gamma), naive, atol=1e-12)
 
 

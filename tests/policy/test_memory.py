@@ -113,14 +113,18 @@ def test_the_gradient_is_that_of_the_episodes_likelihood(kind):
     np.testing.assert_allclose(estimate.theta, expected, rtol=1e-5, atol=1e-5)
 
 
+def cart_without_speeds():
+    """No policy without memory holds the pole for more than about 50 steps."""
+    return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda x: x[::2], gym.spaces.Box(-5, 5, (2,)))
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_algorithm_learns_and_resumes_exactly(kind, variant):
-    model = with_memory(kind, variant, "Servo-v0", n_episodes=16)
-    before = plants.score(model, env := gym.make("Servo-v0"), range(5))
+    model = with_memory(kind, variant, env := cart_without_speeds(), {"net_arch": [8]} if kind != "pid" else {}, n_episodes=16)
     model.learn(300_000).save("model")
-    assert plants.score(model, env, range(5)) > before / 2 and model.active_backend == "compiled"
-    loaded = type(model).load("model", "Servo-v0")
+    assert plants.score(model, env, range(5)) > 150 and model.active_backend == "compiled"
+    loaded = type(model).load("model", cart_without_speeds())
     np.testing.assert_array_equal(*(theta(each.learn(6400, reset_num_timesteps=False)) for each in (model, loaded)))
 
 
@@ -147,3 +151,9 @@ def test_slips_are_named():
         with_memory("pid", "pgpe", VecNormalize(make_vec_env("Servo-v0")))
     with pytest.raises(ValueError, match="what predict last returned"):
         with_memory("pid", "pgpe", "Servo-v0").predict(np.zeros(1), (np.zeros((2, 5)),))
+
+
+@pytest.mark.parametrize(("policy", "memory"), [("LinearPolicy", "pid"), ("RecurrentPolicy", None)])
+def test_the_defaults_beat_the_servos_pid(policy, memory):
+    model = PES(policy, env := gym.make("Servo-v0"), policy_kwargs={"memory": memory}, seed=0).learn(4_000_000)
+    assert plants.score(model, env, range(20)) > plants.play(plants.pid, env, range(20))
