@@ -35,9 +35,11 @@ format: $(ENV)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# gymnax needs an older Gymnasium, so it gets an environment of its own.
 benchmark: $(ENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmark]'
-	$(BIN)/python benchmarks/speed.py
+	test -d .venv/gymnax || ($(PYTHON) -m venv .venv/gymnax && .venv/gymnax/bin/pip install --quiet gymnax)
+	PYTHONPATH=examples $(BIN)/python benchmarks/speed.py $(SECTIONS)
 
 pins: $(ENV)
 	(head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable | sed 's/+.*//') > .venv/pins

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-import mujoco.batch
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -15,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_pes import PES
 from sb3_pes.zoo.config import packaged, read_mapping
 
-SECONDS, REPEATS, N_ENVS = 0.7, 3, 100
+SECONDS, REPEATS, N_ENVS = 0.6, 3, 100
 
 
 def rate(work: Callable[[], Any], seconds: float = SECONDS) -> float:
@@ -28,6 +27,11 @@ def rate(work: Callable[[], Any], seconds: float = SECONDS) -> float:
             units += done if isinstance(done := work(), int) else 1
         rates.append(units / elapsed)
     return float(np.median(rates))
+
+
+def steady_model(env: Any, policy: str = "LinearPolicy", **settings: Any) -> PES:
+    """It does all the work of learning but stays as it is, so that its episodes cost the same throughout."""
+    return PES(policy, env, **{"sigma_max": 0.05, "n_phases": 1, "learning_rate": 0, "seed": 0} | settings)
 
 
 def learning_rate(model: BaseAlgorithm) -> float:
@@ -63,29 +67,3 @@ def vec_env_rate(venv: VecEnv) -> float:
     actions = _actions(venv.action_space, venv.num_envs)
     venv.reset()
     return venv.num_envs * rate(lambda: venv.step(next(actions)))
-
-
-def bare_batch_rate(model: PES) -> float:
-    """`mujoco.batch` alone, on the states and actions that `model` meets in training: the cost of contacts varies."""
-    env, visited = gym.make(model.env_record["id"]), []
-    data = env.unwrapped.data
-    for seed in range(model.n_episodes):
-        (observation, _), done, first = env.reset(seed=seed), False, True
-        while not done:
-            action = model.predict(observation, episode_start=np.array([first]))[0]
-            visited.append((data.qpos.copy(), data.qvel.copy(), data.qacc_warmstart.copy(), action))
-            observation, _, terminated, truncated, _ = env.step(action)
-            done, first = terminated or truncated, False
-        if len(visited) > 5000 and seed >= 7:
-            break
-    batch = mujoco.batch.Batch(env.unwrapped.model, N_ENVS, th.get_num_threads())
-    fields, columns = [batch.bind(name) for name in ("qpos", "qvel", "qacc_warmstart", "ctrl")], zip(*visited, strict=True)
-    columns, rng = [np.array(column) for column in columns], np.random.default_rng(0)
-
-    def step() -> None:
-        rows = rng.integers(len(visited), size=N_ENVS)
-        for field, column in zip(fields, columns, strict=True):
-            field[:] = column[rows]
-        batch.step(np.arange(N_ENVS, dtype=np.int32), env.unwrapped.frame_skip)
-
-    return N_ENVS * rate(step)

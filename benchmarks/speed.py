@@ -1,4 +1,4 @@
-"""The tables of docs/speed.md. Usage: python benchmarks/speed.py [section ...]. Run it on an idle machine."""
+"""The tables of docs/speed.md. Run `make benchmark [SECTIONS="name ..."]` on an idle machine."""
 
 import json
 import os
@@ -11,11 +11,14 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
+import arm  # noqa: F401  (registers Arm-v0)
 import gymnasium as gym
 import numpy as np
-from local_cluster import local_cluster
-from measure import N_ENVS, bare_batch_rate, envpool_rate, learning_rate, paper_model, rate, vec_env_rate
+from measure import N_ENVS, envpool_rate, learning_rate, paper_model, rate, steady_model, vec_env_rate
+from other_cpus import ARM_CPU, AVX2_CPU, AVX512_CPU, compile_for, kernel_sources
+from plants import GAINS
 from sb3_contrib import ARS
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -48,27 +51,96 @@ def compiled() -> Rows:
             }
 
 
-def contacts() -> Rows:
-    """Whole `learn` with 100 episodes on the mujoco back end, then with `compile_contacts`."""
-    for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid", "Pusher"):
-        env_id, settings = (
-            f"{task}-v5",
-            {"n_episodes": N_ENVS, "sigma_max": 0.05, "n_phases": 1, "learning_rate": 0, "seed": 0},
-        )
-        env = partial(gym.make, env_id, max_episode_steps=100)
-        model = PES("LinearPolicy", env(), **settings)
-        ours, pool = learning_rate(model), envpool_rate(env_id)
-        ars = learning_rate(ARS("LinearPolicy", env(), n_delta=8, delta_std=0.05, learning_rate=0, seed=0))
-        fast = PES("LinearPolicy", env(), compile_contacts=True, **settings)
-        yield {
-            "task": env_id,
-            "mean length": round(np.mean([info["l"] for info in model.ep_info_buffer])),
-            "learn": thousands(ours),
-            "of mujoco.batch": f"{ours / bare_batch_rate(model):.0%}",
-            "over envpool": times(ours, pool),
-            "over ARS": times(ours, ars),
-            "compiled, over envpool": times(learning_rate(fast), pool) if fast.active_backend == "compiled" else "–",
+def own_envs() -> Rows:
+    """Whole `learn` on the compiled back end, over the env back end. The first iteration has an empty cache."""
+    for name in (
+        "Reactor-v0",
+        "Room-v0",
+        "Quadrotor-v0",
+        "Servo-v0",
+        "Stock-v0",
+        "Pendulum-v1",
+        "Acrobot-v1",
+        "Furuta-v0",
+        "Arm-v0",
+    ):
+
+        def model(name: str = name, **settings: object) -> PES:
+            made = steady_model(gym.make(name), **settings)
+            if name in GAINS:  # so that episodes last as they do for most of a run
+                made.policy.set_gains(*GAINS[name])
+                made.sigma_max = 1e-3
+            return made
+
+        slow = learning_rate(model(backend="env", n_episodes=4))
+        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, SB3_PES_CACHE=folder):
+            start = time.perf_counter()
+            model().learn(1)
+        row = {"env": name, "env back end": thousands(slow), "first iteration": f"{time.perf_counter() - start:.1f} s"}
+        yield row | {
+            f"{exploration}, {n}": times(learning_rate(model(exploration=exploration, n_episodes=n)), slow)
+            for exploration in EXPLORATIONS
+            for n in (16, 128)
         }
+
+
+def against_gymnax() -> Rows:
+    """Steps per CPU-second at 1024 episodes: whole `learn`, over gymnax's rollout alone."""
+    names = ["Pendulum-v1", "CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
+    command = [Path(sys.prefix, "gymnax/bin/python"), Path(__file__).with_name("gymnax_rate.py"), *names]
+    for name, theirs in json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout).items():
+        row = {"env": name, "gymnax": thousands(theirs)}
+        for exploration in EXPLORATIONS:
+            model = steady_model(gym.make(name), exploration=exploration, n_episodes=1024)
+            if name == "CartPole-v1":
+                model.policy.set_gains([[0, 0, 0, 0], [0.1, 0.5, 10, 2]])
+            model.learn(1)
+            start = time.process_time()
+            row[exploration] = times(model.learn(10_000_000).num_timesteps / (time.process_time() - start), theirs)
+        yield row
+
+
+def contacts() -> Rows:
+    """Whole `learn` with 100 episodes of at most 100 steps."""
+    for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid", "HumanoidStandup", "Pusher"):
+        env = partial(gym.make, f"{task}-v5", max_episode_steps=100)
+        ours = learning_rate(steady_model(env(), n_episodes=N_ENVS))
+        yield {"task": task, "learn": thousands(ours), "over envpool": times(ours, envpool_rate(f"{task}-v5"))} | {
+            "over the mujoco back end": times(ours, learning_rate(steady_model(env(), backend="mujoco")))
+        }
+
+
+def policies() -> Rows:
+    """Whole `learn` on Swimmer-v5 with 16 episodes, as a share of a linear policy's rate on the bare env."""
+
+    def wrapped() -> gym.Env:
+        env = gym.wrappers.RescaleAction(gym.make("Swimmer-v5"), np.float32(0), np.float32(1))
+        return gym.wrappers.TransformReward(gym.wrappers.ClipAction(env), lambda reward: 0.1 * reward)
+
+    for exploration in EXPLORATIONS:
+        model = partial(steady_model, exploration=exploration)
+        bare = learning_rate(model("Swimmer-v5"))
+        others = {
+            "three wrappers": model(wrapped()),
+            "pid memory": model("Swimmer-v5", policy_kwargs={"memory": "pid"}),
+            "RecurrentPolicy": model("Swimmer-v5", "RecurrentPolicy"),
+            "64 × 64 units": model("Swimmer-v5", "MlpPolicy"),
+        }
+        shares = {name: f"{learning_rate(each) / bare:.0%}" for name, each in others.items()}
+        yield {"noise": exploration, "linear": thousands(bare), **shares}
+
+
+def compiling() -> Rows:
+    """Seconds that LLVM takes for Ant-v5's kernels, by the CPU that they are for."""
+    row = {}
+    for name, cpu in {"AVX-512": AVX512_CPU, "AVX2": AVX2_CPU, "ARM": ARM_CPU}.items():
+        with kernel_sources(cpu) as sources:
+            steady_model("Ant-v5").learn(1)
+        start = time.perf_counter()
+        for source in sources:
+            compile_for(cpu, source)
+        row[name] = f"{time.perf_counter() - start:.1f} s"
+    yield row
 
 
 def stepping() -> Rows:
@@ -174,19 +246,29 @@ def whole_run() -> Rows:
     return ({"measure": name, "value": value} for name, value in figures.items())
 
 
-def ray() -> Rows:
-    """Two Ray workers over one, on a CPU-bound Python env."""
-
-    def busy(reward: float) -> float:
-        return reward + 0 * sum(index * index for index in range(10_000))
-
-    with local_cluster():
-        env = gym.wrappers.TransformReward(gym.make("Pendulum-v1"), busy)
-        one, two = (learning_rate(PES("LinearPolicy", env, ray_workers=workers, seed=0)) for workers in (1, 2))
+def workers() -> Rows:
+    """Two local workers over one, on Tanks."""
+    one, two = (
+        learning_rate(steady_model(gym.make("Tanks-v0"), sigma_max=1e-5, ray_workers=n, n_episodes=64)) for n in (1, 2)
+    )
     yield {"one worker, steps/s": round(one), "two workers": times(two, one)}
 
 
-SECTIONS = {each.__name__: each for each in (compiled, contacts, stepping, batched_env, against_ars, scaling, whole_run, ray)}
+_ALL = (
+    own_envs,
+    against_gymnax,
+    compiled,
+    contacts,
+    policies,
+    compiling,
+    stepping,
+    workers,
+    batched_env,
+    against_ars,
+    scaling,
+    whole_run,
+)
+SECTIONS = {each.__name__: each for each in _ALL}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

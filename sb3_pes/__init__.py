@@ -13,7 +13,7 @@ from sb3_pes.sigma.callback import SigmaScheduleCallback
 from sb3_pes.sim.task import BatchedTask, register_task
 from sb3_pes.sim.vec_env import make_batched_env
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GPOMDP",

@@ -8,6 +8,7 @@ import pytest
 from support import ROOT, zoo
 
 from sb3_pes import PES
+from sb3_pes.cli import main
 from sb3_pes.study.grid import read_study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,7 +18,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page.name != "tutorial.md"], ids=lambda page: page.name
+)
 def test_python_and_c_run(page):
     exec("\n".join(blocks(page, "python")), {})
     for code in blocks(page, "c"):
@@ -47,3 +50,25 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+BOARD = """#include <cstdio>
+#include <cstdlib>
+static unsigned long now;
+static unsigned long millis() { return now; }
+static void halt() { std::exit(1); }
+static float set_point_kelvin() { return 400; }
+static float read_kelvin() { return now < 9000 ? 300.0f : 450.0f; }
+static void set_heater_watts(float watts) { std::printf("%g ", watts); }
+%s
+int main() { for (setup(); now < 12500; now++) loop(); }
+"""
+
+
+def test_the_tutorial_runs_from_the_check_to_the_board(capsys):
+    page = ROOT / "docs/tutorial.md"
+    assert main(blocks(page, "sh")[0].split()[1:]) == 0 and "Back end: compiled" in capsys.readouterr().out
+    exec("\n".join(blocks(page, "python")), {})
+    Path("sketch.cpp").write_text(BOARD.replace("%s", *blocks(page, "cpp")))
+    subprocess.run(["g++", "-Wall", "-Wextra", "-Werror", "sketch.cpp", "-o", "sketch"], check=True)
+    assert subprocess.run(["./sketch"], capture_output=True, check=True).stdout.split() == [b"1500"] * 4 + [b"0"] * 2

@@ -22,4 +22,5 @@ jobs:
           python-version: |
             3.15
             3.14
+      - run: sudo apt-get update && sudo apt-get install -y gcc-avr avr-libc gcc-arm-none-eabi libnewlib-arm-none-eabi
       - run: .ci/run
