@@ -73,12 +73,16 @@ def _reproduce(args: argparse.Namespace) -> int:
 def _check(args: argparse.Namespace) -> int:
     for package in args.gym_packages:
         importlib.import_module(package)
-    print(explain_backend(gym.make(args.env, **(args.env_kwargs or {}))))
+    try:
+        env = gym.make(args.env, **(args.env_kwargs or {}))
+    except TypeError as error:
+        raise ValueError(f"{args.env} can't be made: {error}") from error
+    print(explain_backend(env))
     return 0
 
 
 def _baseline(text: str) -> Baseline:
-    if Path(text).exists():
+    if Path(text).is_dir() or text.endswith(".zip"):
         return open_run(Path(text))[0]
     try:
         return pkgutil.resolve_name(text)

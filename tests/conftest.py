@@ -1,4 +1,5 @@
 import os
+import secrets
 import signal
 
 import pytest
@@ -9,6 +10,9 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "MPLBACKEND": "Agg"}
+# Ray reads these once, as whichever test comes first imports it.
+os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -10,19 +9,18 @@ from unittest import mock
 
 @contextlib.contextmanager
 def local_cluster() -> Iterator[Any]:
-    authentication = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    with mock.patch.dict(os.environ, authentication, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"):
-        import ray  # it reads those variables as it is imported
-        from ray.cluster_utils import Cluster
+    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0", "conftest.py keeps Ray on the loopback interface"
+    import ray
+    from ray.cluster_utils import Cluster
 
-        node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
-        # Even with the dashboard and the statistics off, the API server would query the clouds' metadata addresses.
-        with mock.patch("ray._private.node.Node.start_api_server"):
-            cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-        try:
-            cluster.add_node(**node)
-            ray.init(cluster.address, _node_ip_address="127.0.0.1")
-            yield cluster
-        finally:
-            ray.shutdown()
-            cluster.shutdown()
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
+    # Even with the dashboard and the statistics off, the API server would query the clouds' metadata addresses.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        cluster.add_node(**node)
+        ray.init(cluster.address, _node_ip_address="127.0.0.1")
+        yield cluster
+    finally:
+        ray.shutdown()
+        cluster.shutdown()

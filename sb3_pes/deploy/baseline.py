@@ -32,7 +32,7 @@ class _FunctionController(Controller):
         result = self.function(observation, state)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise ValueError(f"baseline must return the pair (action, state), got {result!r}")
-        if np.size(result[0]) != np.prod(self.action_space.shape or ()):
+        if np.size(result[0]) != np.prod(self.action_space.shape or ()) or np.isnan(result[0]).any():
             raise ValueError(f"baseline's action {result[0]!r} doesn't fit {self.action_space}")
         return flatten(self.action_space, result[0]), result[1]
 

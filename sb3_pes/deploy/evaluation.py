@@ -17,12 +17,13 @@ from sb3_pes.deploy.baseline import Baseline, as_controller
 from sb3_pes.deploy.report import DeploymentReport, Interval, SweepPoint
 from sb3_pes.deploy.sweep import varying
 from sb3_pes.envs.making import as_env
+from sb3_pes.envs.record import describe_env
 from sb3_pes.gradient.noise import EXPLORATIONS
 from sb3_pes.policy.controller import Controller
 from sb3_pes.rollout.batch import Batch, Plan
 from sb3_pes.rollout.player import Player
 
-# In a sweep, a controller works while it keeps this share of its successes, or else loses less than this share of its return.
+# In a sweep, the share of its successes that a controller must keep; or else, of its return that it may lose.
 _KEPT_SUCCESSES, _LOST_RETURN = 0.9, 0.5
 
 
@@ -81,8 +82,8 @@ class _Trial:
             with varying(self._venv, name, value):
                 batch, other = self.play(self.plans["model"]), self.play_baseline()
             returns, rate = Interval.of(batch.returns), _success_rate(batch)
-            if usual_rate:
-                works = (rate or 0) >= _KEPT_SUCCESSES * usual_rate
+            if usual_rate is not None:
+                works = bool(rate and rate >= _KEPT_SUCCESSES * usual_rate)
             else:
                 works = returns.mean >= usual_return - _LOST_RETURN * abs(usual_return)
             has_effect |= (
@@ -100,6 +101,15 @@ def _gains(model: EpisodicPolicyGradient) -> dict[str, list] | None:
     except ValueError:
         return None
     return {"K": gains.tolist(), "b": offsets.tolist()}
+
+
+def _warn_of_wrappers(model: EpisodicPolicyGradient, venv: VecEnv, baseline: Baseline | None) -> None:
+    wrappers = describe_env(venv)["wrappers"]
+    if missing := [name for name in model.env_record["wrappers"] if name not in wrappers]:
+        warnings.warn(f"The model was trained behind {', '.join(missing)}, which this env lacks.", stacklevel=3)
+    if wrappers and callable(baseline):
+        behind = f"The baseline is played behind {', '.join(wrappers)}, as the model is"
+        warnings.warn(f"{behind}: it must take and give the wrapped env's signals, not the raw ones.", stacklevel=3)
 
 
 def _checked_sweep(sweep: object) -> dict[str, list[object]]:
@@ -131,6 +141,7 @@ def evaluate_deployment(
     venv, swept = model._wrap_env(as_env(env)), _checked_sweep(sweep)
     check_for_correct_spaces(venv, model.observation_space, model.action_space)
     trial, counts, space = _Trial(model, venv, n_episodes, seed, baseline), np.zeros(2), model.action_space
+    _warn_of_wrappers(model, venv, baseline)
     if picture is not None:
         from sb3_pes.deploy.picture import draw_episode  # slow to import, and training never needs it
 

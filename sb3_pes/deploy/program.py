@@ -57,6 +57,23 @@ def step(controller: Controller, law: Law, wiring: Wiring | None, sensed: list[S
     return Step(decision.features[0].tolist(), action, [*decision.state[0].tolist(), *of_wrappers])
 
 
+def _without_idle_sums(state: list[Scalar], controller: Controller, law: Law) -> list[Scalar]:
+    """Keep only the part of the sums that a linear policy acts on.
+
+    The sums of a reading and of its set point grow for ever, and after hours a float would lose their difference.
+    """
+    if controller.memory is None or law.sum_gains is None or not law.sum_gains.size:
+        return state
+    columns = controller.memory.columns.sums
+    gains = law.sum_gains * (1.0 if controller.normalizer is None else controller.normalizer.scale[columns])
+    if np.linalg.matrix_rank(gains) == gains.any(axis=0).sum():
+        projection = np.diag(gains.any(axis=0).astype(float))
+    else:
+        projection = np.linalg.pinv(gains) @ gains
+    first, end = 1 + columns.start, 1 + columns.stop
+    return [*state[:first], *(projection.astype(object) @ np.array(state[first:end], object)).tolist(), *state[end:]]
+
+
 def _without_unused_state(result: Step, state: list[Node]) -> Step:
     needed, kept = needed_for([*result.features, *result.action]), list[int]()
     while new := [index for index, cell in enumerate(state) if cell in needed and index not in kept]:
@@ -83,6 +100,7 @@ def program(controller: Controller, theta: np.ndarray, wiring: Wiring | None, n_
         listing.inputs(graph, "state", state_size(controller, wiring)),
     )
     result = step(controller, law, wiring, listing.inputs(graph, "observation", n_sensed), state)
+    result = result._replace(state=_without_idle_sums(result.state, controller, law))
     whole = listing.listing_of(_without_unused_state(result, state)._asdict())
     before = listing.lines_for(whole, "features")
     names = {line[0] for line in before}

@@ -1,18 +1,26 @@
 """An env with another value for one of its arguments or attributes."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
+import operator
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
+import mujoco
+import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_pes.envs.pickling import pickled
 from sb3_pes.envs.stack import EnvStack
-from sb3_pes.envs.wrappers import wrappers_of
+from sb3_pes.envs.wrappers import time_limits_of, wrappers_of
+from sb3_pes.physics.model import ModelSnapshot
 from sb3_pes.trace.twin import twin_of
+
+_SETTINGS = (bool, int, float, str, list, tuple, dict, np.generic, np.ndarray)
 
 
 def _part(holder: Any, key: str | int) -> Any:
@@ -44,24 +52,46 @@ class _Pinned(gym.Wrapper):
         try:
             self._pin()
         except (AttributeError, LookupError, TypeError) as error:
-            raise ValueError(f"sweep: the env has no argument or attribute {self._name!r} that can be set ({error})") from None
+            raise ValueError(f"the env has no argument or attribute {self._name!r} that can be set ({error})") from None
         return result
+
+
+def _carry_edits(edited: Any, fresh: Any, target: Any) -> None:
+    """Give `target` what has been changed in a plant since it was made, except where the new argument has a say."""
+
+    def is_same(name: str, other: Any) -> bool:
+        return pickled(getattr(fresh, name, None)) == pickled(getattr(other, name, None))
+
+    for name, value in vars(edited).items():
+        if isinstance(value, mujoco.MjModel):
+            nominal = ModelSnapshot(getattr(fresh, name))
+            for field in set(nominal.differences(value)) - set(nominal.differences(getattr(target, name))):
+                *path, last = field.split(".")
+                setattr(functools.reduce(getattr, path, getattr(target, name)), last, operator.attrgetter(field)(value))
+        is_setting = isinstance(value, _SETTINGS) or dataclasses.is_dataclass(value)
+        if is_setting and is_same(name, target) and not is_same(name, edited):
+            setattr(target, name, value)
 
 
 def _varied(env: gym.Env, name: str, value: object) -> gym.Env:
     env, plant = twin_of(env), env.unwrapped
+    if name == "max_episode_steps" and time_limits_of(env):
+        for limit in time_limits_of(env):
+            limit._max_episode_steps = value
+        return env
     if name not in inspect.signature(type(plant)).parameters:
         return _Pinned(env, name, value)
     if plant.spec is None:
         if not hasattr(plant, name):
-            raise ValueError(f"sweep: to vary the argument {name!r}, register the env and pass its id")
+            raise ValueError(f"to vary the argument {name!r}, register the env and pass its id")
         return _Pinned(env, name, value)
     rebuilt = type(plant)(**plant.spec.kwargs | {name: value})
+    _carry_edits(env.unwrapped, type(plant)(**plant.spec.kwargs), rebuilt)
     if (rebuilt.observation_space.shape, rebuilt.action_space.shape) != (
         plant.observation_space.shape,
         plant.action_space.shape,
     ):
-        raise ValueError(f"sweep: {name}={value!r} changes the shape of the env's spaces")
+        raise ValueError(f"{name}={value!r} changes the shape of the env's spaces")
     for innermost in wrappers_of(env)[-1:]:
         innermost.env = rebuilt
         return env
@@ -74,8 +104,10 @@ def varying(venv: VecEnv, name: str, value: object) -> Iterator[None]:
     bottom = EnvStack(venv).bottom
     if not (originals := getattr(bottom, "envs", None)):
         raise ValueError(f"sweep needs a Gymnasium env, its id or a DummyVecEnv, got a {type(bottom).__name__}")
-    bottom.envs = [_varied(env, name, value) for env in originals]
     try:
+        bottom.envs = [_varied(env, name, value) for env in originals]
         yield
+    except Exception as error:
+        raise ValueError(f"The sweep fails at {name}={value!r}: {error}") from error
     finally:
         bottom.envs = originals

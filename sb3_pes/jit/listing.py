@@ -73,8 +73,11 @@ def _portable(results: Mapping[str, Sequence[Scalar]]) -> dict[str, list[Scalar]
         is_bitwise = node.op in TRUTHS and node.type is int
         if node.op == "input":
             copies[node] = graph.source("input", float, node.detail)
+        elif node.op == "and" and type(mask := node.operands[1]) is int and 0 < mask < 2**16 and not mask & (mask + 1):
+            value = copy_of(node.operands[0])
+            copies[node] = value - apply("floor", value / (mask + 1)) * (mask + 1)
         elif is_bitwise or (node.op not in PORTABLE and node.op not in _REWRITES):
-            raise Untraceable(_COMPLAINTS.get(node.op, f"it uses the operation {node.op!r}, which a file can't hold"))
+            raise Untraceable(_COMPLAINTS.get(node.op, f"it works on the bits of a number ({node.op})"))
         else:
             copies[node] = _REWRITES.get(node.op, partial(apply, node.op))(*map(copy_of, node.operands))
     return {name: [cast(copy_of(value), float) for value in values] for name, values in results.items()}

@@ -318,8 +318,10 @@ class DeterministicPolicy(BasePolicy):
         gains, offsets = np.array(K, float), np.zeros(self.n_outputs) if b is None else np.array(b, float).ravel()
         gains = gains.reshape(weight.shape) if gains.ndim < 2 and gains.size == weight.size and 1 in weight.shape else gains
         if gains.shape != weight.shape or offsets.shape != (self.n_outputs,):
+            shapes = f"K must have shape {weight.shape} and b ({self.n_outputs},), got {gains.shape} and {offsets.shape}"
+            earlier = "their sums, their differences" if self.memory == "pid" else f"the {self.memory} before them"
             raise ValueError(
-                f"K must have shape {weight.shape} and b ({self.n_outputs},), got {gains.shape} and {offsets.shape}"
+                shapes + f". K's columns are for the observations, {earlier}, and then the actions" * bool(self.memory)
             )
         if not (np.isfinite(gains).all() and np.isfinite(offsets).all()):
             raise ValueError("K and b must be finite")

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from sb3_pes import checks
 from sb3_pes.envs.spaces import n_outputs
-from sb3_pes.policy.units import middles
+from sb3_pes.policy.units import half_ranges, middles
 
 type Array = Any  # a NumPy array, a torch tensor or a kernel's symbols
 
@@ -104,8 +104,9 @@ class Memory:
         return np.maximum(pushes, 0.0).sum(axis=1) > 0
 
     def useful_features(self, mean: np.ndarray, var: np.ndarray) -> np.ndarray:
-        """All but the sums that would grow without end."""
+        """All but those that could grow without end: the sums of offsets, and the actions that nothing clips."""
         is_useful, own = np.ones(self.n_features, bool), self.columns.observations
+        is_useful[self.columns.actions] = np.tile(np.isfinite(half_ranges(self.action_space)), self.depth)
         if self.has_sums:
             is_useful[self.columns.sums] = np.square(mean[own]) <= _MAX_OFFSET_OF_AN_ERROR**2 * var[own]
         return is_useful

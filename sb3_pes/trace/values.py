@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_pes.jit.graph import Node, Scalar, Untraceable, apply, cast
+from sb3_pes.jit.maths import KEEP_WHOLE
 from sb3_pes.jit.scalars import pick
 from sb3_pes.trace.paths import MISSING, Path
 
@@ -54,7 +55,7 @@ def convert(cell: Scalar, dtype: Any) -> Scalar:
     cell = cast(cell, scalar_type(dtype))
     if dtype == np.float32:
         return apply("round_to_float32", cell)
-    if dtype.kind in "iu" and dtype.itemsize < 8:
+    if dtype.kind in "iu" and dtype.itemsize < (4 if KEEP_WHOLE.get() else 8):  # an export's floats can't count to 2³¹
         lowest = int(np.iinfo(dtype).min)
         return apply("add", apply("and", apply("subtract", cell, lowest), 256**dtype.itemsize - 1), lowest)
     return cell

@@ -20,6 +20,9 @@ def open_run(path: Path, best: bool = False, n_envs: int = 1) -> tuple[EpisodicP
     folder = path.parent if path.is_file() else path
     arguments_file = next(folder.glob("*/args.yml"), None)
     if arguments_file is None:
+        if path.is_file():
+            way_out = "For a model that a script saved, call sb3_pes.export or evaluate_deployment in Python"
+            raise FileNotFoundError(f"{path} is not in a zoo run folder, which has an <env>/args.yml. {way_out}")
         raise FileNotFoundError(f"{folder} is not a zoo run folder such as logs/pes/Swimmer-v5_1: it has no <env>/args.yml")
     arguments = read_saved(arguments_file)
     algorithm = ALGORITHMS[checks.one_of("The run's algorithm", arguments["algo"], ALGORITHMS)]

@@ -51,6 +51,7 @@ def all_functions(x):
     smooth = np.sin(a) + np.cos(b) + np.tanh(c) + np.exp(a) + np.log(2 + b) + np.sqrt(abs(c)) + abs(a) ** 1.5 + np.log10(2 + c)
     angles = np.arctan2(a, b) + np.arctan(c) + np.arcsin(a / 2) + np.arccos(b / 2)
     steps = round(3 * a) + int(3 * b) + np.ceil(2 * c) + (5 * a) % 1 + np.copysign(b, c) + [1.0, 4.0, 2.0][int(1.4 * (a + 1))]
+    steps += float((300 * x).astype(int).astype(np.int8)[0]) / 100
     return np.array([smooth, angles, steps if (a > 0) != (b > 0) or c <= -0.5 else -1.0]) / 10
 
 
@@ -86,6 +87,7 @@ CASES = {
     "rescaled": (on_gym(rescaled), "LinearPolicy", None),
     "frame stack": (on_gym(lambda env: wrappers.FrameStackObservation(rescaled(env), 3)), "LinearPolicy", "pid"),
     "delay, filter": (on_gym(lambda env: wrappers.DelayObservation(Filtered(env), 2)), "LinearPolicy", None),
+    "time-aware": (on_gym(lambda env: wrappers.TimeAwareObservation(wrappers.TimeLimit(env, 12))), "LinearPolicy", None),
     "flattened": (on_gym(wrappers.FlattenObservation, observation_space=MIXED), "LinearPolicy", None),
     "the zoo's": (on_gym(lambda env: HistoryWrapper(ActionSmoothingWrapper(env, 0.5))), "LinearPolicy", None),
     "functions": (on_gym(lambda env: wrappers.TransformObservation(env, all_functions, None)), "LinearPolicy", None),
@@ -178,6 +180,14 @@ def test_the_file_earns_pythons_return_on_the_real_plant(servo, suffix):
     export(model, path := Path(f"model{suffix}"))
     assert expected > -12
     assert plants.play(RUNNERS[suffix](path, "float"), gym.make("Servo-v0"), range(20)) == pytest.approx(expected, rel=0.01)
+
+
+def test_the_sums_of_a_reading_and_its_set_point_keep_their_difference_in_a_float():
+    model = make("pgpe", Toy(spaces.Box(0, 3000, (2,)), spaces.Box(-10, 10, (1,))), policy_kwargs={"memory": "pid"})
+    model.policy.set_gains([[0, 0, -0.01, 0.01, 0, 0, 0]])
+    export(model, "model.h")
+    actions = actions_of(Path("model.h"), "float", [[1999.3, 2000.3], [2001.3, 2000.3]] * 10_000)
+    np.testing.assert_allclose(actions[-2:, 0], [0.01, 0], atol=1e-3)
 
 
 MAIN = """#include "model.h"

@@ -55,6 +55,26 @@ def test_a_sweep_over_an_argument():
     assert json.loads(json.dumps(report.to_dict()))["sweep"][1]["value"] == 20
 
 
+def test_a_sweep_over_an_argument_keeps_edits_to_the_env_and_its_model():
+    model, env = with_gains("InvertedPendulum-v5", [[0.5, 3, 1, 0.3]]), gym.make("InvertedPendulum-v5")
+    env.unwrapped.init_qpos[1], env.unwrapped.model.opt.gravity[0] = 0.1, 3
+    report = evaluate_deployment(model, env, 4, sweep={"reset_noise_scale": [0.01, 0.1], "max_episode_steps": [2]})
+    same, other, short = (point.deterministic_return.mean for point in report.sweep)
+    assert same == report.deterministic_return.mean != other and short == 2
+
+
+def test_a_controller_that_never_succeeds_does_not_work():
+    assert not evaluate_deployment(make("pgpe", "Quadrotor-v0"), "Quadrotor-v0", 2, sweep={"dt": [0.01]}).sweep[0].works
+
+
+def test_wrappers_that_could_mislead_are_named():
+    model = make("pgpe", wrapped := gym.wrappers.TransformAction(gym.make("Servo-v0"), lambda action: -action, None))
+    with pytest.warns(UserWarning, match="baseline is played behind TransformAction"):
+        evaluate_deployment(model, wrapped, 2, baseline=plants.pid)
+    with pytest.warns(UserWarning, match="TransformAction, which this env lacks"):
+        evaluate_deployment(model, "Servo-v0", 2)
+
+
 def test_a_sweep_holds_an_attribute_that_reset_draws_and_leaves_the_env_alone():
     env = gym.make("Quadrotor-v0")
     report = evaluate_deployment(lqr(), env, 6, sweep={"frame.mass": [0.8, 1.6], "dt": [0.2]})

@@ -157,3 +157,9 @@ def test_slips_are_named():
 def test_the_defaults_beat_the_servos_pid(policy, memory):
     model = PES(policy, env := gym.make("Servo-v0"), policy_kwargs={"memory": memory}, seed=0).learn(4_000_000)
     assert plants.score(model, env, range(20)) > plants.play(plants.pid, env, range(20))
+
+
+def test_an_action_without_bounds_is_not_fed_back_until_it_overflows():
+    model = PES("LinearPolicy", gym.wrappers.ClipAction(gym.make("Servo-v0")), policy_kwargs={"memory": "pid"}, seed=0)
+    gains = model.learn(200_000).policy.gains()[0][0]
+    assert gains[:3].all() and gains[3] == 0
