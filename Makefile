@@ -17,7 +17,7 @@ demo: $(ENV)
 	$(BIN)/python examples/quick_start.py
 
 test: $(ENV)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-expensive: $(ENV)
 	$(BIN)/pytest -m expensive

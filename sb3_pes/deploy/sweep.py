@@ -38,7 +38,7 @@ class _Pinned(gym.Wrapper):
     def _pin(self) -> None:
         owners = [each for each in (self.unwrapped, *wrappers_of(self.env)) if hasattr(each, str(self._keys[0]))]
         *path, last = self._keys
-        holder = functools.reduce(_part, path, (owners or [self.unwrapped])[0])
+        holder: Any = functools.reduce(_part, path, (owners or [self.unwrapped])[0])
         _part(holder, last)  # a misspelt name must not become a new attribute
         if isinstance(last, int) or isinstance(holder, dict):
             holder[last] = self._value

@@ -16,14 +16,30 @@ from sb3_pes.policy.controller import APPLY, DenseNetwork
 # So many samples stay in the cache on their way through the layers.
 _CHUNK = 2048
 _FISHER_SAMPLES = 2048
+_MAX_INPUTS_TO_FACTORISE = 1024
 # Beyond this many products in a batch, float32 saves real time, and its rounding is lost in the sampling noise.
 _MAX_FLOAT64_WORK = 2e7
-# A hidden unit's input costs as much to move as this share of the action range does, times the damping.
-_HIDDEN_DAMPING = 1.0
 
 
 def _slope(activation: str, outputs: np.ndarray) -> np.ndarray | float:
     return 1 - outputs * outputs if activation == "tanh" else outputs > 0 if activation == "relu" else 1.0
+
+
+def _per_second_moment(matrix: np.ndarray, x: np.ndarray, ridges: np.ndarray, is_sampled: bool) -> np.ndarray:
+    """matrix (E[xxᵀ] + ridges)⁻¹, where each ridge is relative to its input's mean square."""
+    squares = np.einsum("si,si->i", x, x).astype(float) / len(x)
+    # An input that is rarely on may be all but missing from a sample.
+    sizes = np.sqrt(np.maximum(squares, np.median(squares)) if is_sampled else squares)
+    per_size = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+    if x.shape[1] <= _MAX_INPUTS_TO_FACTORISE:
+        moments = (x.T @ x).astype(float) / len(x) * np.outer(per_size, per_size)
+        return np.linalg.solve(moments + np.diag(ridges), (matrix * per_size).T).T * per_size
+
+    def product(vector: np.ndarray) -> np.ndarray:
+        rows = vector.reshape(matrix.shape)
+        return (((rows * per_size) @ x.T) @ x * (per_size / len(x)) + rows * ridges).ravel()
+
+    return estimators.conjugate_gradient(product, (matrix * per_size).ravel()).reshape(matrix.shape) * per_size
 
 
 class DenseModel:
@@ -110,14 +126,12 @@ class DenseModel:
                 x, by_weight = np.column_stack([x, np.ones(len(x), x.dtype)]), np.column_stack([by_weight, by_bias])
             ridges = np.full(x.shape[1], damping)
             ridges[-1] *= self._noise.constant_share**-2 if is_last and bias is not None else 1
-            moments = (x.T @ x).astype(float) / len(x)
-            if is_deep:  # an input that is rarely on may be all but missing from the samples
-                moments += np.diag(damping * np.maximum(np.median(moments.diagonal()) - moments.diagonal(), 0))
-            matrix = estimators.regularised_solve(moments, by_weight.T, ridges).T
+            matrix = _per_second_moment(by_weight, x, ridges, is_deep)
             if is_last:
                 matrix *= sigma[:, None] ** 2
             else:
-                ridge = _HIDDEN_DAMPING * damping * len(sigma) / len(matrix) / self._noise.hidden**2
+                # Moving a hidden unit's input by 1 counts like moving the actions by half their range.
+                ridge = damping * len(sigma) / len(matrix) / self._noise.hidden**2
                 curvature = (deltas[index].T @ deltas[index]).astype(float) / len(x)
                 matrix = np.linalg.solve(curvature + ridge * np.eye(len(matrix)), matrix)
             weight[:] = matrix[:, : weight.shape[1]]

@@ -25,7 +25,7 @@ def settle(state: Settling, direction: np.ndarray, iteration: int) -> None:
     state["path"], state["steps"] = path.tolist(), state["steps"] + 1
     if state["steps"] >= max(_MIN_WINDOW, iteration / 10):
         headway = path @ path / state["steps"]
-        chance = min(1.0, np.sqrt(_FEW_DIMENSIONS / max(1, np.count_nonzero(path))))  # how far that is from 1 by chance alone
+        chance = min(1.0, np.sqrt(_FEW_DIMENSIONS / (np.count_nonzero(path) or 1)))  # how far that is from 1 by chance alone
         change = 0.7 if headway < 1 - 0.2 * chance else 1.4 if headway > 1 + 0.6 * chance else 1.0
         state["share"] = min(1.0, max(_MIN_SHARE, state["share"] * change))
         state["path"], state["steps"] = [], 0

@@ -109,7 +109,7 @@ def evaluate(listing: Listing, **arrays: Sequence[Scalar]) -> dict[str, list[Sca
         return [values[each] if isinstance(each, str) else each for each in operands]
 
     for name, op, *operands in listing["lines"]:
-        values[name] = cast(*read(operands), float) if op == "to_float" else apply(op, *read(operands))
+        values[name] = cast(read(operands)[0], float) if op == "to_float" else apply(op, *read(operands))
     return {name: read(operands) for name, operands in listing["results"].items()}
 
 

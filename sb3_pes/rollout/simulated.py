@@ -120,10 +120,10 @@ class SimulatedEpisodes:
                 self._settings[name][...] = value
         self._lengths = np.maximum(self._lengths, self._totals["length"].astype(int))  # if the last batch was cut short
         self._all_totals[...], self._memory[...] = self._first_totals, 0
+        self._simulation.start(plan.rng, plan.groups, env_indices)  # first, so that resets don't depend on the noise
         if plan.action_sigma is not None:
             self._settings["sigma"][...] = plan.action_sigma
             self._first_streams = self._noise_streams[...] = fresh_streams(plan.rng, (plan.n_groups,))[plan.groups]
-        self._simulation.start(plan.rng, plan.groups, env_indices)
         return self._simulation.snapshot()
 
     def _play_on(self, ids: np.ndarray, played: np.ndarray, stops: np.ndarray) -> None:

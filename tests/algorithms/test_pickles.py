@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import zipfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,16 +22,17 @@ def assert_whole(model, name):
     expected = json.loads((SAVED / f"{name}.json").read_text())
     np.testing.assert_allclose(model.predict(np.full(10, 0.01), deterministic=True)[0], expected["action"], rtol=1e-6)
     model.backend = "env"  # the fast back ends draw their resets differently from release to release
-    start, normalizer = theta(model), model.policy.controller().normalizer
-    model.learn(120, reset_num_timesteps=False)
+    start = theta(model)
+    # That release didn't rewrite θ for new statistics, so only with those held are the steps comparable.
+    with mock.patch.object(model.policy, "update_statistics"):
+        model.learn(120, reset_num_timesteps=False)
     tolerance = 1e-2 if model.policy.normalize_obs else 1e-6  # that release kept its statistics differently
     assert (model.iteration, model.sigma) == (expected["iteration_later"], pytest.approx(expected["sigma_later"], tolerance))
     if model.policy.normalize_obs:
-        if (normalizer.scale == 1).all():  # its θ stayed in raw units
-            model.policy.follow_normalizer(model.policy.controller().normalizer, normalizer)
         assert np.corrcoef(theta(model) - start, expected["theta_later"] - start)[0, 1] > 0.7
     else:
         np.testing.assert_allclose(theta(model), expected["theta_later"], rtol=1e-6, atol=1e-9)
+    assert model.learn(40, reset_num_timesteps=False).iteration > expected["iteration_later"]
 
 
 def as_if_from_another_python(path):

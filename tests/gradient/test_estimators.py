@@ -7,6 +7,7 @@ import torch as th
 from hypothesis import given
 from hypothesis import strategies as st
 from lqr import Regulator, exact_return
+from regulator import PlainRegulator
 from scipy.stats import norm
 from support import EXPLORATIONS, PLAIN, RAW, SoftsignPolicy, Toy, make, one_estimate, randomised, theta, unprobed
 
@@ -27,7 +28,7 @@ def finite_differences(function, point, step=1e-6):
 def sampled_gradients(exploration, n_batches=60, n_episodes=800, gamma=1.0, **options):
     """Rows of (∇θ, ∂/∂log σ) at GAIN and SIGMA."""
     settings = PLAIN | options | {"n_episodes": n_episodes, "gamma": gamma, "sigma_init": SIGMA, "policy_kwargs": RAW}
-    model = make(f"slpg-{exploration}", Regulator(n_episodes), **settings)
+    model = make(f"slpg-{exploration}", PlainRegulator(), **settings)
     model.policy.load_from_vector(GAIN)
     rows = []
     for model.iteration in range(n_batches):

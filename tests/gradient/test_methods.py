@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from lqr import A, B, Q, R, Regulator, exact_return
+from regulator import PlainRegulator
 from scipy import stats
 from scipy.linalg import solve_discrete_lyapunov
 from support import EXPLORATIONS, PLAIN, RAW, make, one_estimate, record, theta
@@ -28,22 +29,15 @@ def test_the_critic_is_near_the_exact_gradient_with_less_variance():
     assert ours.var(axis=0).sum() < 0.3 * plain.var(axis=0).sum()
 
 
-class Endless(gym.Env):
+class Endless(PlainRegulator):
     """The regulator without an end. It is cut short, or said to be over, after three steps."""
-
-    observation_space, action_space = (gym.spaces.Box(-np.inf, np.inf, (n,), np.float64) for n in (2, 1))
 
     def __init__(self, terminates):
         self.terminates = terminates
 
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.x, self.time = self.np_random.standard_normal(2), 0
-        return self.x, {}
-
     def step(self, u):
-        cost, self.x, self.time = self.x @ Q @ self.x + u @ R @ u, A @ self.x + B @ u, self.time + 1
-        return self.x, -cost, self.terminates and self.time == 3, self.time == 3, {}
+        reward = self.advance(u)
+        return self.x, reward, self.terminates and self.time == 3, self.time == 3, {}
 
 
 @pytest.mark.parametrize("backend", ["compiled", "env"])
@@ -131,8 +125,8 @@ def test_the_hessian_product_is_the_closed_forms(exploration, noise):
     def gradient(gain):
         return finite_differences(lambda each: exact_return(each, sigma, exploration), gain, 1e-4)
 
-    settings = {"n_episodes": 2000, "sigma_max": sigma, "policy_kwargs": RAW, "noise": noise, "natural_gradient": False}
-    model, samples = make(f"pes-{exploration}", Regulator(2000), mirrored=False, **settings), []
+    settings = {"n_episodes": 30_000, "sigma_max": sigma, "policy_kwargs": RAW, "noise": noise, "natural_gradient": False}
+    model, samples = make(f"pes-{exploration}", PlainRegulator(), mirrored=False, **settings), []
     model.policy.load_from_vector(GAIN)
     for model.iteration in range(40):
         plan, batch, _ = one_estimate(model)
@@ -170,18 +164,19 @@ def test_pes_with_harpg_learns_counts_both_batches_and_resumes(exploration):
 
 
 class TwoHills(Bowl):
-    """From the valley at zero, one hill is as near as the other."""
+    """From the valley at zero, two plateaus are equally steep to climb."""
 
     def step(self, action):
-        height = np.exp(-((action[0] + 2) ** 2)) + 2 * np.exp(-((action[0] - 2) ** 2)) + 0.2 * self.np_random.normal()
+        height = min(abs(action[0]), 4 if action[0] > 0 else 1) + 0.02 * self.np_random.normal()
         return np.ones(1, np.float32), float(height), True, False, {}
 
 
 def test_several_starts_find_the_higher_hill_within_the_same_steps():
     def tops(n_starts):
-        settings = {"sigma": 0.3, "learning_rate": 0.5, "policy_kwargs": RAW, "n_episodes": 16, "n_starts": n_starts}
-        models = [make("pgpe", TwoHills(), seed=seed, **settings).learn(16_000) for seed in range(6)]
-        assert {(model.num_timesteps, model.iteration) for model in models} == {(16_000, 1000)}
+        settings = {"sigma": 0.2, "learning_rate": 1, "policy_kwargs": RAW, "n_episodes": 16, "n_starts": n_starts}
+        settings["mirrored"] = False  # in the valley, a pair would cancel exactly
+        models = [make("pgpe", TwoHills(), seed=seed, **settings).learn(6400) for seed in range(6)]
+        assert {(model.num_timesteps, model.iteration) for model in models} == {(6400, 400)}
         return [theta(model)[0] > 1 for model in models]
 
     assert all(tops(8)) and not all(tops(1))

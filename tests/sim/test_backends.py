@@ -203,12 +203,15 @@ def test_models_that_differ_between_envs_are_each_simulated():
     np.testing.assert_allclose(returns, [plain_returns(model, env, [0])[0] for env in envs] * 2, atol=1e-5)
 
 
-def test_a_model_edited_at_every_iteration_stops_being_compiled():
-    model = noise_free(env := still_pendulum(), "auto")
-    for _ in range(6):
-        env.unwrapped.model.body_mass[2] *= 1.1
-        model.learn(1)
-    assert model.active_backend == "mujoco"
+@pytest.mark.parametrize(("field", "backend"), [("body_mass", "compiled"), ("jnt_pos", "mujoco")])
+def test_a_model_edited_at_every_iteration_stops_being_compiled_anew(field, backend):
+    model, simulations = noise_free(env := still_pendulum(), "auto"), set()
+    for _ in range(8):
+        getattr(env.unwrapped.model, field)[2] += 0.01
+        returns = record(model, 1).returns[0]
+        simulations.add(model.player().backend.simulation)
+    assert model.active_backend == backend and len(simulations) <= 5
+    assert returns[0] == pytest.approx(plain_returns(model, env, [0])[0], abs=1e-5)
 
 
 BONUS = 1.0

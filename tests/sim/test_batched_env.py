@@ -17,6 +17,7 @@ from sb3_pes import BackendError, make_batched_env
     [
         ("InvertedPendulum-v5", "compiled"),
         ("Reacher-v5", "compiled"),
+        ("Hopper-v5", "compiled"),
         ("Hopper-v5", "mujoco"),
         ("Pusher-v5", "mujoco"),
         ("Ant-v5", "mujoco"),
@@ -25,7 +26,7 @@ from sb3_pes import BackendError, make_batched_env
 )
 def test_it_steps_resets_and_seeds_like_a_dummy_vec_env(env_id, backend):
     ours, theirs = (
-        make_batched_env(env_id, 3, seed=5, max_episode_steps=7),
+        make_batched_env(env_id, 3, seed=5, max_episode_steps=7, compile_contacts=None if backend == "compiled" else False),
         make_vec_env(env_id, 3, 5, env_kwargs={"max_episode_steps": 7}),
     )
     assert isinstance(ours, VecEnv) and ours.active_backend == backend
@@ -106,7 +107,7 @@ def test_it_renders_the_chosen_simulation(monkeypatch):
 
 def test_bad_calls_name_the_cause():
     with pytest.raises(BackendError, match="geoms that can touch"):
-        make_batched_env("Hopper-v5", 2, "compiled")
+        make_batched_env("Hopper-v5", 2, "compiled", compile_contacts=False)
     with pytest.raises(ValueError, match=r"n_envs.*0"):
         make_batched_env("Hopper-v5", 0)
     with pytest.raises(ValueError, match=r"shape \(2, 2\)"):
