@@ -18,20 +18,15 @@ SAVED = ROOT / "tests" / "saved_models"
 
 
 def assert_whole(model, name):
-    """It acts as it did in the release that saved it, and trains on in the same direction."""
+    """It acts as it did in the release that saved it, and trains on as it would have there."""
     expected = json.loads((SAVED / f"{name}.json").read_text())
     np.testing.assert_allclose(model.predict(np.full(10, 0.01), deterministic=True)[0], expected["action"], rtol=1e-6)
     model.backend = "env"  # the fast back ends draw their resets differently from release to release
-    start = theta(model)
-    # That release didn't rewrite θ for new statistics, so only with those held are the steps comparable.
+    # That release kept its statistics differently, so both have them held.
     with mock.patch.object(model.policy, "update_statistics"):
         model.learn(120, reset_num_timesteps=False)
-    tolerance = 1e-2 if model.policy.normalize_obs else 1e-6  # that release kept its statistics differently
-    assert (model.iteration, model.sigma) == (expected["iteration_later"], pytest.approx(expected["sigma_later"], tolerance))
-    if model.policy.normalize_obs:
-        assert np.corrcoef(theta(model) - start, expected["theta_later"] - start)[0, 1] > 0.7
-    else:
-        np.testing.assert_allclose(theta(model), expected["theta_later"], rtol=1e-6, atol=1e-9)
+    assert (model.iteration, model.sigma) == (expected["iteration_later"], pytest.approx(expected["sigma_later"]))
+    np.testing.assert_allclose(theta(model), expected["theta_later"], rtol=1e-6, atol=1e-9)
     assert model.learn(40, reset_num_timesteps=False).iteration > expected["iteration_later"]
 
 
