@@ -22,7 +22,8 @@ def rate(env_id: str) -> float:
             observation, state, reward, *_ = env.step(key, state, outputs.argmax() if n_choices else outputs, parameters)
             return (observation, state), reward
 
-        return jax.lax.scan(step, env.reset(key, parameters), jax.random.split(key, N_STEPS))[1].sum()
+        (observation, _), rewards = jax.lax.scan(step, env.reset(key, parameters), jax.random.split(key, N_STEPS))
+        return rewards.sum() + observation.sum()  # with a constant reward alone, XLA would skip the dynamics
 
     keys, play = jax.random.split(jax.random.key(0), N_EPISODES), jax.jit(jax.vmap(episode))
     gains = jax.random.normal(keys[0], (N_EPISODES, max(1, n_choices), *env.observation_space(parameters).shape))

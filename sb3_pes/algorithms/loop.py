@@ -32,7 +32,7 @@ from sb3_pes.sigma.rules import PhasedSigma
 from sb3_pes.sigma.schedule import Schedule
 from sb3_pes.signals import uninterrupted
 
-_SEARCH_SHARE = 0.3
+_SEARCH_SHARE, _LEAST_SEARCH_STEP = 0.3, 0.4
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -160,13 +160,15 @@ class EpisodicPolicyGradient(SavedModel):
         """The factor on the default learning rate for this step, of which it takes note."""
         if not (settling := self._settling) or self.learning_rate != DEFAULT_STEP or self.sigma_rule.learning_rate:
             return 1.0
-        factor, is_searching = settling["share"], False
+        factor = settling["share"]
         if self.settings.exploration == "parameter" and not self.policy.controller().network.is_linear:
             factor *= relative_size(settling, estimate.heading)
-            # A new network needs its long steps for a while: they are what takes it off a plateau.
-            is_searching = self.progress() < _SEARCH_SHARE and not self._outcome.get("is_warm")
-        if not is_searching:
-            settle(settling, estimate.heading, self.iteration)
+            # Long steps take a new network off its plateaus, above all where the reward must first be found.
+            if self.progress() < _SEARCH_SHARE and not self._outcome.get("is_warm"):
+                if self._outcome.get("earned_nothing"):
+                    return factor
+                settling["share"] = max(settling["share"], _LEAST_SEARCH_STEP)
+        settle(settling, estimate.heading, self.iteration)
         return factor
 
     def _sigma_rate(self, learning_rate: float) -> float:
