@@ -144,9 +144,8 @@ class SavedModel(Model):
         if lost_schedule:
             model._replace_lost_schedule()
         if lost_sigma_schedule and model._sigma_rate_samples:
-            vars(model)["settings"] = copy.replace(
-                model.settings, sigma_learning_rate=sampled_schedule(model._sigma_rate_samples)
-            )
+            change: dict[str, Any] = {"sigma_learning_rate": sampled_schedule(model._sigma_rate_samples)}
+            model.settings = copy.replace(model.settings, **change)
         return model
 
     def _replace_lost_schedule(self) -> None:

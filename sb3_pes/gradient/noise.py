@@ -65,7 +65,7 @@ class ParameterExploration(Exploration):
     def plan(self, controller: Controller, theta: np.ndarray, noise: Shape, rng: np.random.Generator, turn: int) -> Plan:
         # Only dimensions that have an effect draw, so that one without doesn't change what the others get.
         draws, is_used = np.zeros((self.n_groups, len(theta))), noise.scales > 0
-        draws[:, is_used] = self.white_noise.draw(rng, (self.n_groups, is_used.sum()))
+        draws[:, is_used] = self.white_noise.draw(rng, (self.n_groups, int(is_used.sum())))
         draws = mirror(draws, self.n_episodes, axis=0)
         return Plan(
             controller, theta + noise.spread(draws), self.n_episodes, self.n_groups, self.gamma, rng, turn, theta_noise=draws

@@ -115,7 +115,7 @@ class Memory:
         """How much a network's noise should stir each feature. What is old or drifts would blur what is happening now."""
         by_age = 1 / np.arange(1, self.depth + 1) ** 2
         sizes = [columns.stop - columns.start for columns in self.columns]
-        shares = Parts(observations=[1.0], sums=[0.1], differences=by_age, actions=by_age / 2, hidden=[0.2])
+        shares = Parts[Any](observations=[1.0], sums=[0.1], differences=by_age, actions=by_age / 2, hidden=[0.2])
         return np.concatenate([np.repeat(each, size // len(each)) for each, size in zip(shares, sizes, strict=True)])
 
     def features_from_inputs(self) -> np.ndarray:

@@ -86,7 +86,8 @@ class RecurrentPolicy(MlpPolicy):
     """An MLP whose first layer also gets its own last outputs, the observations' differences and the last action."""
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, **kwargs: Any) -> None:
-        super().__init__(observation_space, action_space, **kwargs | {"memory": kwargs.get("memory") or 1})
+        kwargs["memory"] = kwargs.get("memory") or 1
+        super().__init__(observation_space, action_space, **kwargs)
 
     def _make_memory(self, n_observations: int) -> Memory:
         if not self.net_arch or self.activation_fn is not nn.Tanh:

@@ -44,7 +44,7 @@ def _compiled_layer(rows: TracedRows, layer: Layer, first: int, inputs: Array) -
 
 def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows) -> None:
     law = controller.law(rows["theta"][0] if shared_theta else rows["theta"])
-    if isinstance(rows, TracedRows):
+    if isinstance(rows, TracedRows) and isinstance(controller.network, DenseNetwork):
         layers = controller.network.layers
         firsts = np.cumsum([0, *(each.n_outputs * (each.n_inputs + each.has_bias) for each in layers)]).tolist()
         law = law._replace(layers=[partial(_compiled_layer, rows, *each) for each in zip(layers, firsts, strict=False)])
