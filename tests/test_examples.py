@@ -30,6 +30,7 @@ def test_example_learns(name, label, at_least, capsys):
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
+@pytest.mark.expensive
 def test_the_plants_example_matches_the_classical_designs(capsys):
     scores = np.array(re.findall(r": (\S+), where the classical design earns (\S+)", run("plants", capsys)), float)
     assert len(scores) == 4 and (scores[:, 0] > scores[:, 1] - 0.03 * np.abs(scores[:, 1])).all()

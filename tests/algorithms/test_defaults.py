@@ -110,6 +110,7 @@ class Opaque(nn.Sequential):
 
 
 @pytest.mark.parametrize("container", [nn.Sequential, Opaque])
+@pytest.mark.expensive
 def test_a_users_own_network_is_improved_from_its_start(container):
     class Tuned(DeterministicPolicy):
         def make_network(self, n_inputs, n_outputs):

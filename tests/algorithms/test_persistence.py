@@ -27,6 +27,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.expensive
 def test_resuming_in_a_new_process_is_bit_for_bit():
     whole = {}
     for variant, (algorithm, _) in VARIANTS.items():

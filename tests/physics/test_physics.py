@@ -39,7 +39,7 @@ KWARGS = {
 }
 
 
-@pytest.mark.parametrize("custom", [False, True], ids=["default", "kwargs"])
+@pytest.mark.parametrize("custom", [False, pytest.param(True, marks=pytest.mark.expensive)], ids=["default", "kwargs"])
 @pytest.mark.parametrize("backend", ["compiled", "mujoco"])
 @pytest.mark.parametrize("task", MUJOCO_TASKS)
 def test_steps_agree_with_gymnasium(task, backend, custom):

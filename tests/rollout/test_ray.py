@@ -63,6 +63,7 @@ def test_a_workers_error_arrives_as_itself(cluster):
         make("pgpe", gym.wrappers.TransformReward(reacher(), lambda _: np.nan), ray_workers=2).learn(1)
 
 
+@pytest.mark.expensive
 def test_a_study_on_the_cluster_equals_a_local_one(cluster):
     command = ["study", "--algo", "pes", "--env", "Reacher-v5", "-n", "2000", "--seeds", "2", "--eval-episodes", "2"]
     assert main([*command, "-f", "remote", "--ray", cluster.address]) == main([*command, "-f", "local", "-j", "1"]) == 0

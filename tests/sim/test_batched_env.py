@@ -85,6 +85,7 @@ def test_attributes_are_each_simulations_own():
     np.testing.assert_allclose(np.array(venv.get_attr("x"))[:, 1], observations[:, 1] + 0.3)
 
 
+@pytest.mark.expensive
 def test_ars_trains_on_it_under_monitor_and_normalize():
     venv = VecNormalize(
         VecMonitor(make_batched_env("InvertedPendulum-v5", 1, seed=0, max_episode_steps=100)), norm_reward=False
