@@ -106,9 +106,11 @@ class Kernel:
         """Run the int32 rows `ids` for `steps` steps. No row's result depends on the threads or on other rows."""
         worthwhile = int(self._seconds_per_row * len(ids) / _SECONDS_PER_THREAD)
         threads, next_row = min(max_threads, math.ceil(len(ids) / self._width), worthwhile), ctypes.c_int64(0)
-        helpers = [_helpers.submit(self._work, ids, steps, next_row) for _ in range(threads - 1)]
-        try:
-            seconds = self._work(ids, steps, next_row)
-        finally:
-            helped = sum(helper.result() for helper in helpers if not helper.cancel())
+        # Interrupted while it starts a thread, the pool would lose track of it, and the process could never exit.
+        with uninterrupted() if threads > 1 else contextlib.nullcontext():
+            helpers = [_helpers.submit(self._work, ids, steps, next_row) for _ in range(threads - 1)]
+            try:
+                seconds = self._work(ids, steps, next_row)
+            finally:
+                helped = sum(helper.result() for helper in helpers if not helper.cancel())
         self._seconds_per_row = (seconds + helped) / len(ids)

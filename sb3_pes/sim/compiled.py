@@ -31,7 +31,7 @@ from sb3_pes.trace.engine import Call
 # These count as zero unless the task uses them.
 _OPTIONAL = ("qfrc_applied", "xfrc_applied")
 # What a handover costs besides MuJoCo's own work, in nanoseconds, and over how many steps their share is judged.
-_HANDOVER_COST = 2e4
+_HANDOVER_COST = 6e4
 _STEPS_TO_JUDGE = 2000
 
 type Arrays = dict[str, np.ndarray]

@@ -1,10 +1,13 @@
 """Compiled stages against the same functions run by NumPy."""
 
+import signal
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sb3_pes.jit import kernel
 from sb3_pes.jit.kernel import Kernel
 from sb3_pes.jit.pipeline import Pipeline, Stage, is_traceable
 
@@ -58,3 +61,15 @@ def test_neighbouring_compiled_stages_fuse_into_one_kernel(compiled, kernel_call
     stages = [Stage(lambda rows: rows.__setitem__("x", rows["x"] + 1), each) for each in compiled]
     Pipeline(stages, arrays := {"x": np.zeros(3)}).run(np.arange(3, dtype=np.int32), steps=5)
     assert len(calls) == kernel_calls and (arrays["x"] == 5 * len(stages)).all()
+
+
+def test_a_ctrl_c_waits_while_helper_threads_start(monkeypatch):
+    arrays, started = {"x": np.zeros((64, 1))}, []
+    submit, compiled = kernel._helpers.submit, kernel.Kernel(lambda rows: rows.set("x", 0, 1.0), arrays, None)
+    monkeypatch.setattr(
+        kernel._helpers, "submit", lambda *job: signal.raise_signal(signal.SIGINT) or started.append(1) or submit(*job)
+    )
+    compiled._seconds_per_row = 1.0
+    with pytest.raises(KeyboardInterrupt):
+        compiled(np.arange(64, dtype=np.int32), 1, max_threads=2)
+    assert started and arrays["x"].all()
