@@ -22,7 +22,7 @@ from sb3_pes.envs.record import describe_env
 from sb3_pes.errors import DivergenceError
 from sb3_pes.gradient import harpg
 from sb3_pes.gradient.noise import EXPLORATIONS, Estimate, Exploration
-from sb3_pes.gradient.settling import relative_size, settle
+from sb3_pes.gradient.settling import network_step_factor, step_factor
 from sb3_pes.gradient.shape import Shape
 from sb3_pes.policy.statistics import standardizer
 from sb3_pes.rollout.batch import Batch, Plan
@@ -32,7 +32,6 @@ from sb3_pes.sigma.rules import PhasedSigma
 from sb3_pes.sigma.schedule import Schedule
 from sb3_pes.signals import uninterrupted
 
-_SEARCH_SHARE, _LEAST_SEARCH_STEP = 0.3, 0.4
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -160,16 +159,10 @@ class EpisodicPolicyGradient(SavedModel):
         """The factor on the default learning rate for this step, of which it takes note."""
         if not (settling := self._settling) or self.learning_rate != DEFAULT_STEP or self.sigma_rule.learning_rate:
             return 1.0
-        factor = settling["share"]
-        if self.settings.exploration == "parameter" and not self.policy.controller().network.is_linear:
-            factor *= relative_size(settling, estimate.heading)
-            # Long steps take a new network off its plateaus, above all where the reward must first be found.
-            if self.progress() < _SEARCH_SHARE and not self._outcome.get("is_warm"):
-                if self._outcome.get("earned_nothing"):
-                    return factor
-                settling["share"] = max(settling["share"], _LEAST_SEARCH_STEP)
-        settle(settling, estimate.heading, self.iteration)
-        return factor
+        if self.settings.exploration == "action" or self.policy.controller().network.is_linear:
+            return step_factor(settling, estimate.heading, self.iteration)
+        is_new, must_find_reward = not self._outcome.get("is_warm"), bool(self._outcome.get("earned_nothing"))
+        return network_step_factor(settling, estimate.heading, self.iteration, self.progress(), is_new, must_find_reward)
 
     def _sigma_rate(self, learning_rate: float) -> float:
         return learning_rate

@@ -7,6 +7,8 @@ import numpy as np
 _MIN_WINDOW = 40
 _MIN_SHARE = 0.02
 _FEW_DIMENSIONS = 16
+# A new network searches for this share of the budget, with at least this share of the learning rate.
+_SEARCH_BUDGET, _LEAST_SEARCH_SHARE = 0.3, 0.4
 _MAX_RELATIVE_SIZE, _MEAN_RELATIVE_SIZE, _RECENT_WEIGHT = 4.0, 1.2, 0.1
 
 
@@ -17,7 +19,7 @@ class Settling(TypedDict):
     log_size: NotRequired[float]  # of the recent gradients
 
 
-def settle(state: Settling, direction: np.ndarray, iteration: int) -> None:
+def _take_note(state: Settling, direction: np.ndarray, iteration: int) -> None:
     """Independent steps add up to √(their number). Steps that undo each other fall short of that."""
     if not (length := np.sqrt(direction @ direction)):
         return
@@ -31,7 +33,7 @@ def settle(state: Settling, direction: np.ndarray, iteration: int) -> None:
         state["path"], state["steps"] = [], 0
 
 
-def relative_size(state: Settling, gradient: np.ndarray) -> float:
+def _relative_size(state: Settling, gradient: np.ndarray) -> float:
     """A gradient's length over that of the recent ones, which it joins.
 
     Steps of one length would take no more notice of a rare failure than of a small gain, and drift up to the failure's edge.
@@ -41,3 +43,23 @@ def relative_size(state: Settling, gradient: np.ndarray) -> float:
     usual = state.get("log_size", np.log(length))
     state["log_size"] = float(usual + _RECENT_WEIGHT * (np.log(length) - usual))
     return float(min(length / np.exp(usual), _MAX_RELATIVE_SIZE) / _MEAN_RELATIVE_SIZE)
+
+
+def step_factor(state: Settling, heading: np.ndarray, iteration: int) -> float:
+    """The factor on the learning rate for this step, of which it takes note."""
+    factor = state["share"]
+    _take_note(state, heading, iteration)
+    return factor
+
+
+def network_step_factor(
+    state: Settling, heading: np.ndarray, iteration: int, progress: float, is_new: bool, must_find_reward: bool
+) -> float:
+    """The same for a network under parameter noise. Long steps take a new one off its plateaus."""
+    factor = state["share"] * _relative_size(state, heading)
+    if is_new and progress < _SEARCH_BUDGET:
+        if must_find_reward:
+            return factor
+        state["share"] = max(state["share"], _LEAST_SEARCH_SHARE)
+    _take_note(state, heading, iteration)
+    return factor

@@ -60,7 +60,7 @@ def constant_share(iteration: int) -> float:
 
 def _layer_scales(policy: DeterministicPolicy, reach: Reach | None, constant_share: float) -> np.ndarray | None:
     """Each layer's noise moves its outputs about as far as a linear policy's would. A feature that never varies gets none."""
-    if not (layers := policy.layers(scales := np.ones(policy.n_parameters))):
+    if not (layers := policy.layout.layers(scales := np.ones(policy.n_parameters), policy.n_outputs)):
         return None
     informative = policy.informative_features()
     layers[0][0][:] *= informative

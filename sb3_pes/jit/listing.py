@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from sb3_pes.jit.graph import Graph, Node, Scalar, Untraceable, apply, cast, needed_for, type_of
-from sb3_pes.jit.scalars import both, either, equal, negate, where
+from sb3_pes.jit.scalars import both, either, negate, pick_by_selecting, where
 
 type Operand = str | float | bool  # the name of a value, or a constant
 
@@ -32,13 +32,6 @@ def inputs(graph: Graph, array: str, size: int) -> list[Node]:
     return [graph.source("input", float, f"{array}{index}") for index in range(size)]
 
 
-def _pick(index: Scalar, *options: Scalar) -> Scalar:
-    result = options[-1]
-    for position in reversed(range(len(options) - 1)):
-        result = _select(equal(index, position), options[position], result)
-    return result
-
-
 def _select(holds: Scalar, a: Scalar, b: Scalar) -> Scalar:
     return either(both(holds, a), both(negate(holds), b)) if type_of(a) is type_of(b) is bool else where(holds, a, b)
 
@@ -54,7 +47,7 @@ _REWRITES: dict[str, Callable[..., Scalar]] = {
     "log2": lambda x: apply("divide", apply("log", x), math.log(2)),
     "log10": lambda x: apply("divide", apply("log", x), math.log(10)),
     "select": _select,
-    "pick": _pick,
+    "pick": pick_by_selecting,
 }
 
 

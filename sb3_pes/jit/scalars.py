@@ -46,15 +46,19 @@ def clip(value: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return minimum(maximum(value, low), high)
 
 
+def pick_by_selecting(index: Scalar, *options: Scalar) -> Scalar:
+    result = options[-1]
+    for position in reversed(range(len(options) - 1)):
+        result = where(equal(index, position), options[position], result)
+    return result
+
+
 def pick(index: Scalar, options: Sequence[Scalar]) -> Scalar:
     """`options[index]`. An index out of range gives one of the options."""
     if type(index) is not Node:
         return options[min(max(index, 0), len(options) - 1)]
     if len(options) < _MIN_TABLE:
-        result = options[-1]
-        for position in reversed(range(len(options) - 1)):
-            result = where(equal(index, position), options[position], result)
-        return result
+        return pick_by_selecting(index, *options)
     if len(set(map(identity, options))) == 1:
         return options[0]
     kind = widest(options)

@@ -4,7 +4,6 @@ import contextlib
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -20,12 +19,11 @@ from sb3_pes import checks
 from sb3_pes.envs.spaces import is_continuous, n_outputs
 from sb3_pes.errors import DivergenceError
 from sb3_pes.policy.controller import Controller, DenseNetwork, Law, Normalizer, TorchNetwork, encode
+from sb3_pes.policy.layout import Layout, follow, restart
 from sb3_pes.policy.memory import Memory
 from sb3_pes.policy.observations import feature_tensor, features_of
 from sb3_pes.policy.statistics import Moments, ObservationStatistics, blend, standardizer
 from sb3_pes.policy.white_noise import NOISES, WhiteNoise
-
-type Affine = tuple[np.ndarray, np.ndarray | None]  # a weight and a bias
 
 
 class Owner(Protocol):
@@ -118,13 +116,8 @@ class DeterministicPolicy(BasePolicy):
         self.n_outputs = n_outputs(action_space)
         self.network = self.make_network(self.n_inputs, self.n_outputs).double().eval()
         self.statistics = ObservationStatistics(self.n_inputs) if normalize_obs else None
-        self.trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        self._evaluator = DenseNetwork.describe(self.network) or TorchNetwork(self.network)
-        self._modules_in_order = list(self.network) if type(self.network) is nn.Sequential else [self.network]
-        starts = [0, *accumulate(parameter.numel() for parameter in self.trainable)]
-        slices = [slice(*ends) for ends in pairwise(starts)]
-        self._places: dict[th.Tensor, slice] = dict(zip(self.trainable, slices, strict=True))  # in θ
-        self.n_parameters = starts[-1]
+        self._evaluator, self.layout = DenseNetwork.describe(self.network) or TorchNetwork(self.network), Layout(self.network)
+        self.trainable, self.n_parameters = self.layout.trainable, self.layout.size
         self._bounds: tuple[np.ndarray, np.ndarray] | None = None
         if isinstance(action_space, spaces.Box) and (self.clip_actions or not is_continuous(action_space)):
             self._bounds = action_space.low.ravel().astype(np.float64), action_space.high.ravel().astype(np.float64)
@@ -166,15 +159,11 @@ class DeterministicPolicy(BasePolicy):
         """A float64 copy of θ."""
         return np.concatenate([parameter.numpy(force=True).ravel() for parameter in self.trainable])
 
-    def split(self, vector: np.ndarray) -> list[th.Tensor]:
-        """A vector like θ, as one tensor per parameter."""
-        return [th.from_numpy(vector[place].reshape(each.shape)).to(each.device) for each, place in self._places.items()]
-
     def load_from_vector(self, vector: np.ndarray) -> None:
         vector = np.array(vector, dtype=np.float64).ravel()
         if len(vector) != self.n_parameters:
             raise ValueError(f"θ has {self.n_parameters} entries, got {len(vector)}")
-        for parameter, values in zip(self.trainable, self.split(vector), strict=True):
+        for parameter, values in zip(self.trainable, self.layout.split(vector), strict=True):
             parameter.data.copy_(values)
 
     def ascend(self, direction: np.ndarray, learning_rate: float) -> None:
@@ -185,7 +174,7 @@ class DeterministicPolicy(BasePolicy):
         if self.optimizer_class is th.optim.SGD and not self.optimizer_kwargs:
             self.load_from_vector(theta + learning_rate * direction)  # torch's bookkeeping would cost more than a small batch
         else:
-            for parameter, values in zip(self.trainable, self.split(-direction), strict=True):
+            for parameter, values in zip(self.trainable, self.layout.split(-direction), strict=True):
                 parameter.grad = values
             self.optimizer.step()
         if not np.isfinite(self.parameters_to_vector()).all():
@@ -197,26 +186,9 @@ class DeterministicPolicy(BasePolicy):
         normalizer = None if self.statistics is None else self.statistics.normalizer()
         return Controller(self.observation_space, self.action_space, normalizer, self._evaluator, self._bounds, self._memory)
 
-    def _views(self, theta: np.ndarray, layer: nn.Module) -> Affine | None:
-        if type(layer) is not nn.Linear or not layer.weight.requires_grad or not getattr(layer.bias, "requires_grad", True):
-            return None
-        weight = theta[self._places[layer.weight]].reshape(layer.weight.shape)
-        return weight, None if layer.bias is None else theta[self._places[layer.bias]]
-
-    def _affine(self, theta: np.ndarray, end: int) -> Affine | None:
-        """The network's first (0) or last (−1) module, if that is affine."""
-        return self._views(theta, self._modules_in_order[end])
-
-    def layers(self, theta: np.ndarray) -> list[Affine]:
-        """If the network begins with an affine layer, and all of θ is in such layers: their views of `theta`."""
-        layers = [layer for module in self._modules_in_order if (layer := self._views(theta, module))]
-        size = sum(np.size(weight) + (0 if bias is None else len(bias)) for weight, bias in layers)
-        is_whole = size == len(theta) and self._affine(theta, 0) is not None and len(layers[-1][0]) == self.n_outputs
-        return layers if is_whole else []
-
     def shift_outputs(self, shift: np.ndarray) -> None:
         """Add to the network's last constant term, if it has one."""
-        if (last := self._affine(theta := self.parameters_to_vector(), -1)) and last[1] is not None:
+        if (last := self.layout.last(theta := self.parameters_to_vector())) and last[1] is not None:
             last[1][:] += shift
             self.load_from_vector(theta)
 
@@ -225,17 +197,12 @@ class DeterministicPolicy(BasePolicy):
         probes = np.random.default_rng(0).standard_normal((4, self.n_inputs))
         return bool((self.controller().law(self.parameters_to_vector()).network(probes) != idle).any())
 
-    @cached_property
-    def _can_centre(self) -> bool:
-        first = self._affine(self.parameters_to_vector(), 0)
-        return first is not None and first[1] is not None
-
     def informative_features(self) -> np.ndarray:
         """Whether each input has been seen to say something that a constant term doesn't."""
         if self.statistics is None:
             return np.ones(self.n_inputs, bool)
         seen = self.statistics.seen()
-        is_informative = seen.varies if self._can_centre else seen.varies | (seen.mean != 0)
+        is_informative = seen.varies if self.layout.can_centre else seen.varies | (seen.mean != 0)
         return is_informative if self._memory is None else is_informative & self._memory.useful_features(seen.mean, seen.var)
 
     def typical_outputs(self) -> np.ndarray:
@@ -255,40 +222,24 @@ class DeterministicPolicy(BasePolicy):
         if self.statistics is None:
             return
         seen, before, theta = self.statistics.seen(), self.statistics.normalizer(), self.parameters_to_vector()
-        moments, first = blend(seen, observations), self._affine(theta, 0)
+        moments, first = blend(seen, observations), self.layout.first(theta)
         if self._memory is not None:  # hidden units are fed back as they are
             moments.mean[self._memory.columns.hidden], moments.var[self._memory.columns.hidden] = 0, 1
         if first is None:
             self.statistics.set(moments, before)
             return
-        self.statistics.set(moments, after := standardizer(moments, None if self._can_centre else before.mean))
-        if seen.n == 0 and self._is_blank_network(theta):
-            self._restart_first_layer(*first, moments.varies & self.informative_features())
+        self.statistics.set(moments, after := standardizer(moments, None if self.layout.can_centre else before.mean))
+        if seen.n == 0 and self.layout.is_blank(theta):
+            restart(first, moments.varies & self.informative_features())
             self.load_from_vector(theta)
         else:
             self.follow_normalizer(before, after)
 
-    def _is_blank_network(self, theta: np.ndarray) -> bool:
-        last = self._affine(theta, -1) if len(self.trainable) > 1 + self._can_centre else None
-        return last is not None and not last[0].any()
-
     def follow_normalizer(self, before: Normalizer, after: Normalizer) -> None:
-        """Rewrite the first layer, so that it makes of `after`'s inputs what it made of `before`'s."""
-        if (first := self._affine(theta := self.parameters_to_vector(), 0)) and not self._is_blank_network(theta):
-            weight, bias = first
-            if bias is not None:
-                bias += weight @ ((after.mean - before.mean) * before.scale)
-            weight *= before.scale / after.scale
+        """Keep the controller what it is, while its inputs change from `before`'s to `after`'s."""
+        if (first := self.layout.first(theta := self.parameters_to_vector())) and not self.layout.is_blank(theta):
+            follow(first, before, after)
             self.load_from_vector(theta)
-
-    @staticmethod
-    def _restart_first_layer(weight: np.ndarray, bias: np.ndarray | None, varies: np.ndarray) -> None:
-        """While the last layer is zero the first has no effect, so it can start as a new one on the features that vary."""
-        rng, bound = np.random.default_rng(th.initial_seed()), 1 / np.sqrt(max(1, varies.sum()))
-        weight[:] = 0
-        weight[:, varies] = rng.uniform(-bound, bound, (len(weight), varies.sum()))
-        if bias is not None:
-            bias[:] = rng.uniform(-bound, bound, len(bias))
 
     def _linear_layer(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
         """The weight and the bias as views of `theta`, and the centre and the scale of their inputs."""

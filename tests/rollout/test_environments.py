@@ -259,7 +259,7 @@ def test_auto_device_is_the_cpu_even_beside_a_gpu(monkeypatch):
 
 @pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("variant", ["slpg-action", "pes-parameter"])
-@pytest.mark.parametrize("policy", ["LinearPolicy", "MlpPolicy", SoftsignPolicy])
+@pytest.mark.parametrize("policy", ["LinearPolicy", "MlpPolicy", "RecurrentPolicy", SoftsignPolicy])
 def test_cuda_makes_the_same_run(variant, policy):
     cuda, cpu = (make(variant, None, policy, device=each).learn(120) for each in ("cuda", "cpu"))
     assert cuda.policy.device.type == "cuda"
