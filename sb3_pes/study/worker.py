@@ -69,9 +69,9 @@ def _train_and_evaluate(run: Run, scratch: Path) -> Path:
     sys.argv = ["train", "--algo", configuration.algo, "--env", configuration.env, "--seed", str(run.seed)]
     sys.argv += ["--conf-file", str(conf_file), "--log-folder", str(scratch)]
     sys.argv += ["--gym-packages", *configuration.gym_packages] if configuration.gym_packages else []
-    digest, start = fingerprint(configuration), time.perf_counter()
+    digest, start, cpu_start = fingerprint(configuration), time.perf_counter(), time.process_time()
     train()
-    seconds = time.perf_counter() - start
+    times = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - cpu_start}
 
     [folder] = (scratch / configuration.algo).iterdir()
     # The recorder writes to this scratch folder, so it has no place in a configuration that -i may read.
@@ -81,7 +81,7 @@ def _train_and_evaluate(run: Run, scratch: Path) -> Path:
     report = evaluate_deployment(model, env, run.eval_episodes, run.seed)
     env.close()
     curve.rename(folder / CURVE_FILE)
-    result = {"run": run.signature(), "timesteps": model.num_timesteps, "seconds": seconds, **report.to_dict()}
+    result = {"run": run.signature(), "timesteps": model.num_timesteps, **times, **report.to_dict()}
     result["fingerprint"] = digest
     (folder / RESULT_FILE).write_text(json.dumps(result, indent=1))
     return folder
