@@ -45,6 +45,10 @@ def fraction(name: str, value: object) -> float:
     return number(name, value, lambda x: 0 < x <= 1, "above 0 and at most 1")
 
 
+def share(name: str, value: object) -> float:
+    return number(name, value, lambda x: 0 <= x <= 1, "from 0 to 1")
+
+
 def count(name: str, value: object, minimum: int = 1) -> int:
     return int(number(name, value, lambda x: x >= minimum and x.is_integer(), f"a whole number, {minimum} or more"))
 

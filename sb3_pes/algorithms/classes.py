@@ -76,6 +76,8 @@ class SLPG(EpisodicPolicyGradient):
         self.sigma_is_default |= settings.sigma_init is settings.sigma_min is settings.sigma_max is None
         self.sigma_init = settings.first_sigma(default_sigma(settings.exploration, self.action_space, changing=True))
         if settings.sigma_learning_rate is None and settings.natural_gradient:
+            if settings.sigma_optimizer == "SGD":
+                raise ValueError("sigma_optimizer='SGD' needs a sigma_learning_rate that suits the size of the rewards")
             self.sigma_learning_rate = 0.02  # θ's rate is in other units
         self.learned_sigma = LearnedSigma(self.settings, self.sigma_init, self.noise_size)
         return self.learned_sigma

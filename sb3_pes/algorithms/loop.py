@@ -18,7 +18,6 @@ from sb3_pes.algorithms.probing import Probes, is_due
 from sb3_pes.algorithms.saving import SavedModel
 from sb3_pes.envs.making import naming_wrong_observations
 from sb3_pes.envs.normalization import Normalization
-from sb3_pes.envs.record import describe_env
 from sb3_pes.errors import DivergenceError
 from sb3_pes.gradient import harpg
 from sb3_pes.gradient.noise import EXPLORATIONS, Estimate, Exploration
@@ -46,7 +45,7 @@ class EpisodicPolicyGradient(SavedModel):
         others = self._measure_reach(player)
         if self.settings.n_starts > 1:
             with uninterrupted():
-                starts.take_turn(self, self.progress())
+                starts.take_turn(self, self._course_progress())
         noise = self.noise_shape(self.reach()).times(self.sigma)
         plan = self._draw_noise(player, noise)
         batch = player.play(plan)
@@ -154,6 +153,7 @@ class EpisodicPolicyGradient(SavedModel):
             outcome.note(self._outcome, batch)
             self.iteration += 1
             self._n_updates += 1
+            starts.note_theta(self)
 
     def _adapted(self, estimate: Estimate) -> float:
         """The factor on the default learning rate for this step, of which it takes note."""
@@ -162,7 +162,9 @@ class EpisodicPolicyGradient(SavedModel):
         if self.settings.exploration == "action" or self.policy.controller().network.is_linear:
             return step_factor(settling, estimate.heading, self.iteration)
         is_new, must_find_reward = not self._outcome.get("is_warm"), bool(self._outcome.get("earned_nothing"))
-        return network_step_factor(settling, estimate.heading, self.iteration, self.progress(), is_new, must_find_reward)
+        return network_step_factor(
+            settling, estimate.heading, self.iteration, self._course_progress(), is_new, must_find_reward
+        )
 
     def _sigma_rate(self, learning_rate: float) -> float:
         return learning_rate
@@ -180,6 +182,12 @@ class EpisodicPolicyGradient(SavedModel):
     def progress(self) -> float:
         """The share of `learn`'s budget that is used, by steps or by `max_iterations`, whichever is further."""
         by_steps = self.num_timesteps / self._total_timesteps if self._total_timesteps else 1.0
+        return min(1.0, max(by_steps, self.iteration / (self.settings.max_iterations or np.inf)))
+
+    def _course_progress(self) -> float:
+        """Likewise, but from where this budget began. A call that finishes an interrupted one goes on from there."""
+        first, end = self._course
+        by_steps = (self._lifetime_steps - first) / max(1, end - first)
         return min(1.0, max(by_steps, self.iteration / (self.settings.max_iterations or np.inf)))
 
     def dump_logs(self) -> None:
@@ -206,7 +214,10 @@ class EpisodicPolicyGradient(SavedModel):
         with Normalization(self.env).frozen(), naming_wrong_observations(self.observation_space):
             name = tb_log_name or type(self).__name__
             total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps, name, progress_bar)
-        self.env_record, self._counted_steps = describe_env(self.player().venv), self.num_timesteps
+        self._record_env(self.player().venv)
+        self._counted_steps, end = self.num_timesteps, self._lifetime_steps + total_timesteps - self.num_timesteps
+        self._course = self._course if end == self._course[1] else [self._lifetime_steps, end]
+        starts.forget_if_outdated(self)
         if self.iteration >= (self.settings.max_iterations or np.inf):
             warnings.warn(f"Nothing to do: the model has reached max_iterations={self.settings.max_iterations}.", stacklevel=2)
         n_schedules = sum(isinstance(each, SigmaScheduleCallback) for each in leaves(callback, open_subclasses=True))
@@ -217,6 +228,7 @@ class EpisodicPolicyGradient(SavedModel):
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(_thread_pools().limit(limits=None if backend == "env" else 1, user_api="blas"))
             cleanup.callback(self.sigma_rule.finish)
+            cleanup.callback(starts.show_leader, self)
             cleanup.callback(self.player().trim_monitors)
             if not n_schedules and (schedule := self._own_schedule()):
                 self.follow_schedule(schedule)
@@ -230,7 +242,6 @@ class EpisodicPolicyGradient(SavedModel):
                 log.add(batches[-1], self.progress())
                 going = cadence.replay(batches)
                 callback.on_rollout_end()
-        starts.show_leader(self)
         callback.on_training_end()
         if going and total_timesteps and (advice := outcome.diagnose(self._outcome, self)):
             self._outcome["has_warned"] = True  # once is enough for `learn` in a loop

@@ -1,17 +1,18 @@
 """What a model is made of: settings, an env, a policy, a rule for σ and a player."""
 
+import contextlib
 import copy
 import dataclasses
 import inspect
 from typing import Any, ClassVar
 
+import gymnasium as gym
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.vec_env import SubprocVecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 from sb3_pes import checks
 from sb3_pes.algorithms.settings import Settings
@@ -55,6 +56,15 @@ def _attribute_for(name: str) -> property:
         model.settings = copy.replace(model.settings, **{name: value})
 
     return property(lambda model: getattr(model.settings, name), set_setting)
+
+
+def _one_of_the_envs(venv: VecEnv) -> tuple[gym.Env, VecEnv] | None:
+    """With the VecEnv. A worker's env is copied, since the workers may be gone by the time that the model is saved."""
+    bottom = EnvStack(venv).bottom
+    try:
+        return Mirror(bottom).first_copy() if isinstance(bottom, SubprocVecEnv) else bottom.envs[0], venv
+    except Refused, AttributeError:
+        return None
 
 
 class Model(BaseAlgorithm):
@@ -113,7 +123,9 @@ class Model(BaseAlgorithm):
         self._restraint = 1.0  # the share of that reach which the controller has lately been able to bear
         self._settling: Settling | None = None  # of a default learning rate
         self._momentum: Momentum | None = None  # HARPG's
-        self._rivals: list[Any] = []  # the other starts that are still in the race
+        self._race: Any = None  # of several starts
+        self._course = [0, 0]  # the lifetime steps at which the latest budget began and ends
+        self._trained_on: tuple[gym.Env, VecEnv] | None = None  # if wrappers stand between it and the policy
         self._lifetime_steps = 0
         self._outcome: dict[str, float] = {}
         self._player: Player | None = None
@@ -127,7 +139,7 @@ class Model(BaseAlgorithm):
             if self.env is None:
                 raise ValueError("env must be a Gymnasium env, its id or a VecEnv, got None")
             self._setup_model()
-            self.env_record: EnvRecord = describe_env(self.env)
+            self._record_env(self.env)
             if self.settings.backend in ("compiled", "mujoco"):
                 self.player()
 
@@ -149,13 +161,15 @@ class Model(BaseAlgorithm):
     def _setup_model(self) -> None:
         # `load` writes flat attributes straight into __dict__.
         loaded = {name: vars(self).pop(name) for name in vars(self.settings) if name in vars(self)}
-        self.settings = copy.replace(self.settings, **loaded).resolved(spaces.flatdim(self.observation_space))
+        self.settings = copy.replace(self.settings, **loaded)
         Normalization(self.env).restore(self._vec_statistics)
         self._setup_learning_rate()
         self.set_random_seed(checks.optional(lambda name, seed: checks.count(name, seed, minimum=0), "seed", self.seed))
         if self._noise_seed is None:
             self._noise_seed = int(np.random.randint(2**31))
         self._setup_policy()
+        self.settings = self.settings.resolved(self.policy.n_inputs)
+        self._check_env()
         self.sigma_rule = self._make_sigma_rule(vars(self).pop("sigma", None))
         self.sigma_rule.position = vars(self).pop("sigma_schedule_position", 0.0)
         self._connect()
@@ -187,7 +201,6 @@ class Model(BaseAlgorithm):
         if self.rescales and not self.policy.acts(np.zeros(self.policy.n_outputs)):
             self.policy.shift_outputs(middles(self.action_space))
         self.policy.seed_noise(self._noise_seed)
-        self._check_env()
         self.policy.optimizer  # noqa: B018  (bad optimiser arguments should fail now)
 
     def _make_sigma_rule(self, saved_sigma: object) -> SigmaRule:
@@ -227,19 +240,21 @@ class Model(BaseAlgorithm):
         statistics = self.vec_normalize_statistics()
         return None if statistics is None else Normalizer(*coefficients(statistics, self.observation_space.shape))
 
+    def _record_env(self, venv: VecEnv) -> None:
+        self.env_record: EnvRecord = describe_env(venv)
+        self._trained_on = _one_of_the_envs(venv) if self.env_record["wrappers"] else None
+
     def wiring(self) -> Wiring | str | None:
-        """What the wrappers that θ was trained behind do, or why that isn't known. None if there are none."""
-        record = self.env_record
-        if record["wrappers"] and "wiring" not in record:
-            if self.env is None or describe_env(self.env)["wrappers"] != record["wrappers"]:
-                return "the model doesn't have that env; pass it to load()"
-            bottom = EnvStack(self.env).bottom
-            try:
-                env = Mirror(bottom).first_copy() if isinstance(bottom, SubprocVecEnv) else bottom.envs[0]
-            except (Refused, AttributeError, EOFError, OSError) as error:
-                return f"its envs are out of reach ({error})"
-            record["wiring"] = trace_wiring(env, self.env)
-        return record.get("wiring")
+        """What the wrappers that θ was trained behind do now, or why that isn't known. None if there are none."""
+        record, source = self.env_record, self._trained_on
+        if not record["wrappers"]:
+            return None
+        if not source and "wiring" not in record and self.env is not None:
+            with contextlib.suppress(OSError, EOFError):  # closed workers
+                source = _one_of_the_envs(self.env) if describe_env(self.env)["wrappers"] == record["wrappers"] else None
+        if source:
+            record["wiring"] = trace_wiring(*source)
+        return record.get("wiring", "the model has no such env within its reach; pass one to load()")
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the global generators, the env, and the noise of training and of `predict`."""
@@ -253,8 +268,9 @@ class Model(BaseAlgorithm):
         """As in SB3, but the number of envs may change."""
         venv = self._wrap_env(as_env(env), self.verbose)
         self._vec_statistics = self.vec_normalize_statistics() if self.iteration else None
-        if self.iteration:
+        if self._trained_on:
             self.wiring()  # while the env that it was trained on is at hand
+            self._trained_on = None
         n_envs, self.n_envs = getattr(self, "n_envs", 0), venv.num_envs
         try:
             super().set_env(venv, force_reset)

@@ -51,7 +51,7 @@ class SavedModel(Model):
         super()._setup_model()
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["lr_schedule", "_last_obs", "_player", "settings", "sigma_rule", "get_parameters"]
+        own = ["lr_schedule", "_last_obs", "_player", "_trained_on", "settings", "sigma_rule", "get_parameters"]
         return [*super()._excluded_save_params(), *own]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
@@ -134,7 +134,7 @@ class SavedModel(Model):
         if lost_schedule := lost.pop("learning_rate", None):
             objects["learning_rate"] = None
         if lost_sigma_schedule := lost.pop("sigma_learning_rate", None):
-            objects["sigma_learning_rate"] = None
+            objects["sigma_learning_rate"] = 0.0  # until its samples have been read
         for name, reason in lost.items():
             raise ValueError(f"This model's {name} needs {reason} Or replace it whole: custom_objects={{{name!r}: ...}}.")
         model = super().load(path, env, device, objects, print_system_info, force_reset, **kwargs)

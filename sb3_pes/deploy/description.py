@@ -31,7 +31,7 @@ PROGRAM_FORMULA = (
     "for each layer: x = activation(weight @ x + bias); run the lines `after`, with the first layer's x as hidden0, ... "
     "and the last one's as output0, ...; then read `action` and the next `state`."
 )
-_N_TESTS = 5
+_N_TESTS, _HUGE = 5, 1e6
 
 
 def _bound(values: np.ndarray) -> list[float]:
@@ -51,6 +51,8 @@ def _test_observations(space: spaces.Space, normalizer: Normalizer | None) -> np
         space = copy.deepcopy(space)
         space.seed(0)
         observations = np.concatenate([flatten(space, space.sample()) for _ in range(_N_TESTS)])
+        # A huge bound only says that there is none.
+        observations = np.where(np.abs(observations) > _HUGE, np.sign(observations), observations)
     else:
         mean, scale, _ = (each[: spaces.flatdim(space)] for each in normalizer)
         spread = np.geomspace(0.03, 3, _N_TESTS)[:, None]
@@ -68,12 +70,12 @@ def _tests(controller: Controller, theta: np.ndarray, wiring: Wiring | None) -> 
     else:
         observations, space = _test_observations(wiring["observation_space"], None), wiring["action_space"]
     for observation in observations.tolist():
-        _, action, state = program.step(controller, law, wiring, observation, state)
-        if np.isfinite([*action, *state]).all():
-            action = action if is_continuous(space) else list(map(int, action))
+        _, action, following = program.step(controller, law, wiring, observation, state)
+        if np.isfinite([*action, *following]).all():  # or else it is a sample that the wrappers weren't made for
+            state, action = following, action if is_continuous(space) else list(map(int, action))
             tests.append({"observation": observation, "action": action[0] if isinstance(space, spaces.Discrete) else action})
-        else:  # a sample that the wrappers weren't made for
-            return tests
+    if not tests:
+        raise ValueError("Can't export: samples of the env's observation_space give no finite action to test the file with")
     return tests
 
 
@@ -87,9 +89,9 @@ def _action(space: spaces.Space, bounds: tuple[np.ndarray, np.ndarray] | None) -
     size = math.prod(space.shape or ())
     common = {"size": size, "shape": list(space.shape or ())}
     if ranges := choices(space):
-        return {"type": "multi_discrete", **common, "low": [low for low, _ in ranges], "counts": [n for _, n in ranges]}
+        return {"type": "multi_discrete", **common, "low": program.lowest_action(space), "counts": [n for _, n in ranges]}
     if isinstance(space, spaces.MultiBinary):
-        return {"type": "multi_binary", **common, "low": [0] * size}
+        return {"type": "multi_binary", **common, "low": program.lowest_action(space)}
     low, high = map(_bound, bounds or np.outer([-np.inf, np.inf], np.ones(size)))
     if not is_continuous(space) and np.abs([low, high]).max() > 2**24:
         raise ValueError(f"Can't export whole-number actions beyond ±2**24, which a float can't hold: got {space}")

@@ -15,7 +15,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pes.envs.pickling import pickled
-from sb3_pes.envs.stack import EnvStack
+from sb3_pes.envs.stack import EnvStack, StandInVecEnv
 from sb3_pes.envs.wrappers import time_limits_of, wrappers_of
 from sb3_pes.physics.model import ModelSnapshot
 from sb3_pes.trace.twin import twin_of
@@ -101,8 +101,9 @@ def _varied(env: gym.Env, name: str, value: object) -> gym.Env:
 @contextlib.contextmanager
 def varying(venv: VecEnv, name: str, value: object) -> Iterator[None]:
     """Meanwhile `venv` holds changed copies of its envs."""
-    bottom = EnvStack(venv).bottom
-    if not (originals := getattr(bottom, "envs", None)):
+    bottom = (stack := EnvStack(venv)).bottom
+    is_simulated = isinstance(bottom, StandInVecEnv) and bottom is not stack.core
+    if is_simulated or not (originals := getattr(bottom, "envs", None)):
         raise ValueError(f"sweep needs a Gymnasium env, its id or a DummyVecEnv, got a {type(bottom).__name__}")
     try:
         bottom.envs = [_varied(env, name, value) for env in originals]

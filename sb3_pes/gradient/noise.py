@@ -33,7 +33,7 @@ class GradientSettings(RolloutSettings):
 
     gamma: float = checks.setting(1.0, checks.fraction)  # the discount
     baseline: str | None = checks.setting("auto", checks.one_of, choices=BASELINES)  # None is the paper's
-    gae_lambda: float = checks.setting(0.9, checks.fraction)  # how far the critic's advantages look ahead
+    gae_lambda: float = checks.setting(0.9, checks.share)  # how far the critic's advantages look ahead
     noise: str = checks.setting("gaussian", checks.one_of, choices=NOISES)
     mirrored: bool | None = checks.setting(None, checks.flag)  # pairs with opposite noise from one reset; on for θ's noise
     natural_gradient: bool = checks.setting(True, checks.flag)  # a step of fixed length, instead of giving Adam the gradient

@@ -14,7 +14,7 @@ import pytest
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
-from support import BACKENDS, PLAIN, VARIANTS, make, python, reacher, theta, unprobed
+from support import BACKENDS, PLAIN, VARIANTS, make, python, reacher, record, theta, unprobed
 
 from sb3_pes import GPOMDP, PES, SLPG
 
@@ -160,3 +160,14 @@ def test_a_newer_format_is_refused(monkeypatch):
         make("gpomdp").save(Path("model.zip"))
     with pytest.raises(ValueError, match="upgrade sb3_pes"):
         GPOMDP.load("model")
+
+
+def test_a_networks_steps_are_as_long_in_a_later_call_and_resume_exactly():
+    def network():
+        return unprobed("pgpe", None, "MlpPolicy", policy_kwargs={"net_arch": [3]})
+
+    model = network().learn(4000, CheckpointCallback(2500, "."))
+    resumed = type(model).load("rl_model_2500_steps", reacher())
+    np.testing.assert_array_equal(theta(resumed.learn(4000 - resumed.num_timesteps, reset_num_timesteps=False)), theta(model))
+    rates = record(model, 400, reset_num_timesteps=False).rates
+    assert max(rates[:4]) > 0.08 > rates[-1]

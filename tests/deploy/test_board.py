@@ -12,6 +12,7 @@ import pytest
 from exported import FORMATS, RUNNERS, WARNINGS, actions_of
 from gymnasium import spaces, wrappers
 from rl_zoo3.wrappers import ActionSmoothingWrapper, HistoryWrapper
+from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 from support import Toy, make, randomised
 
@@ -130,6 +131,30 @@ def test_wrappers_inside_a_subproc_vec_env_are_folded_in():
     export(make("pgpe", venv := SubprocVecEnv([pendulum], "fork")), "there.json")
     venv.close()
     assert Path("here.json").read_text() == Path("there.json").read_text()
+
+
+def test_a_model_is_saved_whole_after_its_workers_have_gone():
+    model = make("pgpe", venv := VecFrameStack(SubprocVecEnv([plant], "fork"), 2)).learn(1)
+    venv.close()
+    model.save("model")
+    export(PGPE.load("model"), "model.h")
+    assert "model_reset" in Path("model.h").read_text()
+
+
+def test_an_export_has_the_latest_statistics_of_a_vec_normalize_beneath_a_frame_stack():
+    def exported(saves_early):
+        model = make("pgpe", VecFrameStack(VecNormalize(DummyVecEnv([plant])), 2), sigma=0.1)
+        model.learn(200, CheckpointCallback(50, ".") if saves_early else None).save("model")
+        export(PGPE.load("model"), "model.json")
+        return Path("model.json").read_text()
+
+    assert exported(saves_early=True) == exported(saves_early=False)
+
+
+def test_huge_bounds_do_not_spoil_the_self_test():
+    env = wrappers.RescaleAction(Toy(spaces.Box(-3e38, 3e38, (3,))), *np.float32([0, 1]))
+    export(randomised(make("pgpe", env, "MlpPolicy", policy_kwargs={"memory": "pid"})), "model.h")
+    assert np.isfinite(actions_of(Path("model.h"), "float", np.ones((2, 3)))).all()
 
 
 class Peeking(gym.ObservationWrapper):

@@ -7,6 +7,8 @@ from lqr import A, B, Q, R, Regulator, exact_return
 from regulator import PlainRegulator
 from scipy import stats
 from scipy.linalg import solve_discrete_lyapunov
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 from support import EXPLORATIONS, PLAIN, RAW, make, one_estimate, record, theta
 from test_estimators import GAIN, SIGMA, finite_differences, sampled_gradients
 
@@ -186,5 +188,25 @@ def test_a_race_that_is_saved_half_way_goes_on_with_all_its_starts():
     model = make("pgpe", TwoHills(), sigma=0.3, n_starts=4)
     model.learn(4000, callback=lambda *_: model.num_timesteps < 100).save("model")
     loaded = type(model).load("model", TwoHills())
-    assert len(loaded._rivals) == 3
+    assert len(loaded._race["rivals"]) == 3
     np.testing.assert_array_equal(*(theta(each.learn(3900, reset_num_timesteps=False)) for each in (model, loaded)))
+
+
+def test_waiting_starts_keep_their_gains_while_a_vec_normalize_learns():
+    model = make("pgpe", VecNormalize(make_vec_env("Pendulum-v1")), learning_rate=0, sigma=0.1, n_starts=4)
+    model.policy.set_gains([[1, -2, -0.5]])
+    np.testing.assert_allclose(np.append(*model.learn(40_000).policy.gains()), [1, -2, -0.5, 0], atol=1e-9)
+
+
+def test_a_race_ends_on_its_leader_under_ctrl_c_and_gives_way_to_the_users_theta():
+    def interrupt(*_):
+        if model.iteration == 14:
+            raise KeyboardInterrupt
+        return True
+
+    model = make("pgpe", TwoHills(), sigma=0.3, n_starts=4, mirrored=False, policy_kwargs=RAW)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(4000, interrupt)
+    assert model._outcome["return"] > max(start["outcome"]["return"] for start in model._race["rivals"])
+    model.policy.set_gains([[-50]])
+    assert theta(model.learn(40))[0] < -45
