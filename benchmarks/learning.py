@@ -99,6 +99,13 @@ def plant_defaults() -> Rows:
         yield from (_against_the_classical_design((algorithm, env_id, 2e7, {}), seeds=10) for algorithm in (PES, SLPG))
 
 
+def swing_up() -> Rows:
+    """The default MlpPolicy on Pendulum, which a linear policy can't solve."""
+    yield {
+        f"seed {seed}": f"{each:.0f}" for seed, each in enumerate(outcomes([(PES, "Pendulum-v1", 2e7, NETWORK)], 3)[0, :, 0])
+    }
+
+
 def tanks() -> Rows:
     """The same on the plant that doesn't trace."""
     yield from (_against_the_classical_design((algorithm, "Tanks-v0", 2e5, {}), seeds=3) for algorithm in (PES, SLPG))
@@ -142,7 +149,7 @@ def harpg() -> Rows:
         yield row
 
 
-SECTIONS = {each.__name__: each for each in (defaults, plant_defaults, tanks, memory, options, harpg)}
+SECTIONS = {each.__name__: each for each in (defaults, swing_up, plant_defaults, tanks, memory, options, harpg)}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -74,9 +74,10 @@ def _layer_scales(policy: DeterministicPolicy, reach: Reach | None, constant_sha
             rows = rows * np.geomspace(*_STEEPNESS, len(rows))
             weight *= memory.emphasis() if (memory := policy.controller().memory) else 1.0
         weight *= rows[:, None] * (1.0 if index == 0 else np.sqrt(n_features / weight.shape[1]))
-        weight *= _LAST_LAYER_SHARE if is_last and index > 0 else 1.0
+        if is_last and index > 0:  # more at first, when a signal comes out of the new layers weak
+            weight *= _LAST_LAYER_SHARE / constant_share
         if bias is not None:
-            bias *= rows * (constant_share if is_last and informative.any() else 1.0)
+            bias *= rows * (constant_share if informative.any() else 1.0)
     return scales
 
 
