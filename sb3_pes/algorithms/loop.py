@@ -161,10 +161,8 @@ class EpisodicPolicyGradient(SavedModel):
             return 1.0
         if self.settings.exploration == "action" or self.policy.controller().network.is_linear:
             return step_factor(settling, estimate.heading, self.iteration)
-        is_new, must_find_reward = not self._outcome.get("is_warm"), bool(self._outcome.get("earned_nothing"))
-        return network_step_factor(
-            settling, estimate.heading, self.iteration, self._course_progress(), is_new, must_find_reward
-        )
+        is_new = not self._outcome.get("is_warm")
+        return network_step_factor(settling, estimate.heading, self.iteration, self._course_progress(), is_new)
 
     def _sigma_rate(self, learning_rate: float) -> float:
         return learning_rate

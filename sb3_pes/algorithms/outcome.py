@@ -5,7 +5,6 @@ from gymnasium import spaces
 
 from sb3_pes.algorithms.model import Model
 from sb3_pes.rollout.batch import Batch
-from sb3_pes.sigma.measuring import earns_nothing
 
 type Outcome = dict[str, float]
 
@@ -16,9 +15,7 @@ _RECENT_WEIGHT = 0.3
 def of_the_start(batch: Batch) -> Outcome:
     returns, length = batch.returns, float(batch.lengths.mean())
     error = float(returns.std() / np.sqrt(len(returns)))
-    return {"first_return": float(returns.mean()), "first_error": error, "first_length": length} | {
-        "earned_nothing": earns_nothing(returns)
-    }
+    return {"first_return": float(returns.mean()), "first_error": error, "first_length": length}
 
 
 def note(outcome: Outcome, batch: Batch) -> None:

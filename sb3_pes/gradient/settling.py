@@ -7,8 +7,8 @@ import numpy as np
 _MIN_WINDOW = 40
 _MIN_SHARE = 0.02
 _FEW_DIMENSIONS = 16
-# A new network searches for this share of the budget, with at least this share of the learning rate.
-_SEARCH_BUDGET, _LEAST_SEARCH_SHARE = 0.3, 0.4
+# A new network searches for this share of the budget.
+_SEARCH_BUDGET = 0.3
 # Over this last share its steps shrink to nothing. The noise is by then too small to show where failures begin.
 _LANDING_BUDGET = 0.6
 _MAX_RELATIVE_SIZE, _MEAN_RELATIVE_SIZE, _RECENT_WEIGHT = 4.0, 1.2, 0.1
@@ -54,14 +54,9 @@ def step_factor(state: Settling, heading: np.ndarray, iteration: int) -> float:
     return factor
 
 
-def network_step_factor(
-    state: Settling, heading: np.ndarray, iteration: int, progress: float, is_new: bool, must_find_reward: bool
-) -> float:
-    """The same for a network under parameter noise. Long steps take a new one off its plateaus."""
+def network_step_factor(state: Settling, heading: np.ndarray, iteration: int, progress: float, is_new: bool) -> float:
+    """The same for a network under parameter noise. Long steps take a new one off its plateaus, so they hold for a while."""
     factor = state["share"] * _relative_size(state, heading) * min(1.0, (1 - progress) / _LANDING_BUDGET)
-    if is_new and progress < _SEARCH_BUDGET:
-        if must_find_reward:
-            return factor
-        state["share"] = max(state["share"], _LEAST_SEARCH_SHARE)
-    _take_note(state, heading, iteration)
+    if not (is_new and progress < _SEARCH_BUDGET):
+        _take_note(state, heading, iteration)
     return factor

@@ -19,7 +19,7 @@ def _size(returns: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(returns))))
 
 
-def earns_nothing(quiet: np.ndarray) -> bool:
+def _earns_nothing(quiet: np.ndarray) -> bool:
     """Whether the returns are zero, or the far tail of a reward. Next to that, any cost would look overwhelming."""
     return bool(0 <= quiet.min() <= 0.1 * quiet.max())
 
@@ -63,7 +63,7 @@ def for_an_idle_controller(play: Play, quiet: np.ndarray, may_rise: bool) -> flo
     factor, noisy = 1.0, play(1.0)
     if may_rise:
         factor, noisy = _raised(play, quiet, noisy)
-    for _ in range(0 if earns_nothing(quiet) else _MAX_TRIES):
+    for _ in range(0 if _earns_nothing(quiet) else _MAX_TRIES):
         if (excess := np.median(quiet - noisy) / (_OVERWHELMING * _size(quiet))) <= 1:
             break
         factor /= float(np.clip(np.sqrt(excess), 4, 100))
@@ -75,6 +75,6 @@ def so_that_it_helps(play: Play, quiet: np.ndarray) -> float:
     """A factor of up to 1 at which noise on θ sometimes beats the `quiet` returns, if one is near."""
     for factor in (1, 1 / 3):
         noisy = play(factor)
-        if np.mean(noisy > quiet) >= _HELPFUL_SHARE or np.array_equal(noisy, quiet) or earns_nothing(quiet):
+        if np.mean(noisy > quiet) >= _HELPFUL_SHARE or np.array_equal(noisy, quiet) or _earns_nothing(quiet):
             return factor
     return 1 / 9
