@@ -63,26 +63,25 @@ HalfCheetah-v5:
 
 Walker2d-v5:
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [32, 32]}
-  n_timesteps: 36_000_000
+  policy_kwargs: {net_arch: [48, 48]}
+  n_timesteps: 24_000_000
   exploration: action
   baseline: critic
-  gamma: 0.995
-  n_starts: 8
+  gamma: 0.993
+  n_starts: 4
   learning_rate: lin_0.15
   fisher_damping: 0.1
-  sigma_max: 0.4
+  sigma_max: 0.35
   sigma_exponent: 0.3
-  survival_bonus: 0.8
 
 Ant-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 14_000_000
+  n_timesteps: 9_000_000
   exploration: action
   baseline: critic
   gamma: 0.99
-  n_episodes: 16
+  n_episodes: 12
   learning_rate: lin_0.15
   fisher_damping: 0.15
   sigma_max: 0.25
@@ -91,7 +90,7 @@ Ant-v5:
 Humanoid-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 9_000_000
+  n_timesteps: 7_000_000
   exploration: action
   baseline: critic
   gamma: 0.99

@@ -31,8 +31,10 @@ def blend(old: Moments, new: Moments) -> Moments:
         return new._replace(n=1)  # the first batch has only stirred the plant, so the next outweighs it
     weight = max(new.n / (old.n + new.n), _MIN_WEIGHT)
     old_var = np.where(old.varies, old.var, 0.0)
-    new = new._replace(var=new.var + weight * (1 - weight) * np.square(new.mean - old.mean))
-    new_var = np.where(new.varies, new.var, old_var)
+    widened = new._replace(var=new.var + weight * (1 - weight) * np.square(new.mean - old.mean))
+    new_var = np.where(widened.varies, widened.var, old_var)
+    # A batch in which a rare signal stays off says nothing of its size.
+    new_var = np.where(new.varies, new_var, np.maximum(new_var, old_var))
     old_var = np.where(old_var > 0, old_var, new_var)
     precisions = weight * old_var + (1 - weight) * new_var
     share = np.divide(weight * old_var, precisions, out=np.ones_like(old_var), where=precisions > 0)

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_pes import DivergenceError, LinearPolicy, MlpPolicy
-from sb3_pes.policy.statistics import Moments
+from sb3_pes.policy.statistics import Moments, blend, standardizer
 
 
 def random_policy(policy_class, **kwargs):
@@ -42,3 +42,10 @@ def test_a_step_that_overflows_is_undone():
     with pytest.raises(DivergenceError, match="learning_rate=10"):
         policy.ascend(np.array([1.0, 1e308, 1.0, 1.0]), 10)
     np.testing.assert_array_equal(policy.parameters_to_vector(), good)
+
+
+def test_a_signal_that_stays_off_for_long_keeps_its_size():
+    moments = Moments(np.array([0.01]), np.array([0.01]), 10_000)
+    for _ in range(1000):
+        moments = blend(moments, Moments(np.zeros(1), np.zeros(1), 1000))
+    assert standardizer(moments).scale == pytest.approx(10)
