@@ -179,13 +179,15 @@ class EpisodicPolicyGradient(SavedModel):
 
     def progress(self) -> float:
         """The share of `learn`'s budget that is used, by steps or by `max_iterations`, whichever is further."""
-        by_steps = self.num_timesteps / self._total_timesteps if self._total_timesteps else 1.0
-        return min(1.0, max(by_steps, self.iteration / (self.settings.max_iterations or np.inf)))
+        return self._share_used(self.num_timesteps, self._total_timesteps)
 
     def _course_progress(self) -> float:
         """Likewise, but from where this budget began. A call that finishes an interrupted one goes on from there."""
         first, end = self._course
-        by_steps = (self._lifetime_steps - first) / max(1, end - first)
+        return self._share_used(self._lifetime_steps - first, end - first)
+
+    def _share_used(self, steps: int, budget: int) -> float:
+        by_steps = steps / budget if budget else 1.0
         return min(1.0, max(by_steps, self.iteration / (self.settings.max_iterations or np.inf)))
 
     def dump_logs(self) -> None:
