@@ -128,6 +128,7 @@ class Pool:
 
     def __init__(self):
         venv = DummyVecEnv([Plant] * 4)
+        venv.seed(0)  # the adapter can't
         self.reset, self.step = venv.reset, venv.step
 
 
