@@ -21,9 +21,10 @@ from sb3_pes.envs.normalization import Normalization
 from sb3_pes.errors import DivergenceError
 from sb3_pes.gradient import harpg
 from sb3_pes.gradient.noise import EXPLORATIONS, Estimate, Exploration
-from sb3_pes.gradient.settling import network_step_factor, step_factor
+from sb3_pes.gradient.settling import network_step_factor, search_decay, step_factor
 from sb3_pes.gradient.shape import Shape
 from sb3_pes.policy.statistics import standardizer
+from sb3_pes.policy.units import typical_size
 from sb3_pes.rollout.batch import Batch, Plan
 from sb3_pes.rollout.player import Player
 from sb3_pes.sigma.callback import SigmaScheduleCallback
@@ -142,7 +143,8 @@ class EpisodicPolicyGradient(SavedModel):
         if momentum is not None:
             rate, direction = rate * harpg.weight(momentum) ** 0.5, np.array(momentum["direction"])
         with uninterrupted():
-            rate *= self._adapted(estimate)
+            factor, direction = self._settled(estimate.heading, direction)
+            rate *= factor
             logs.record_update(self, rate, estimate)
             # In this order, a step made for observations that have since grown is not magnified with them.
             self.policy.update_statistics(batch.observations)
@@ -155,14 +157,16 @@ class EpisodicPolicyGradient(SavedModel):
             self._n_updates += 1
             starts.note_theta(self)
 
-    def _adapted(self, estimate: Estimate) -> float:
-        """The factor on the default learning rate for this step, of which it takes note."""
+    def _settled(self, heading: np.ndarray, direction: np.ndarray) -> tuple[float, np.ndarray]:
+        """The factor on the default learning rate for this step, of which it takes note, and the step's direction."""
         if not (settling := self._settling) or self.learning_rate != DEFAULT_STEP or self.sigma_rule.learning_rate:
-            return 1.0
+            return 1.0, direction
         if self.settings.exploration == "action" or self.policy.controller().network.is_linear:
-            return step_factor(settling, estimate.heading, self.iteration)
-        is_new = not self._outcome.get("is_warm")
-        return network_step_factor(settling, estimate.heading, self.iteration, self._course_progress(), is_new)
+            return step_factor(settling, heading, self.iteration), direction
+        progress, is_new = self._course_progress(), self._course[0] == 0 and not self._outcome.get("is_warm")
+        if decay := search_decay(float(np.mean(self.sigma)) / typical_size(self.action_space), progress, is_new):
+            direction = direction - decay * self.policy.layout.last_weights(self.policy.parameters_to_vector())
+        return network_step_factor(settling, heading, self.iteration, progress, is_new), direction
 
     def _sigma_rate(self, learning_rate: float) -> float:
         return learning_rate

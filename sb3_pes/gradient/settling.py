@@ -9,6 +9,8 @@ _MIN_SHARE = 0.02
 _FEW_DIMENSIONS = 16
 # A new network searches for this share of the budget.
 _SEARCH_BUDGET = 0.3
+# Meanwhile a step of σ = half the actions' range takes this share off its last layer's weights.
+_SEARCH_DECAY = 0.067
 # Over this last share its steps shrink to nothing. The noise is by then too small to show where failures begin.
 _LANDING_BUDGET = 0.6
 _MAX_RELATIVE_SIZE, _MEAN_RELATIVE_SIZE, _RECENT_WEIGHT = 4.0, 1.2, 0.1
@@ -52,6 +54,11 @@ def step_factor(state: Settling, heading: np.ndarray, iteration: int) -> float:
     factor = state["share"]
     _take_note(state, heading, iteration)
     return factor
+
+
+def search_decay(relative_sigma: float, progress: float, is_new: bool) -> float:
+    """Outputs that grow beyond the bounds hide the noise, and the search would end at the first bang-bang law that it met."""
+    return _SEARCH_DECAY * min(relative_sigma, 1.0) if is_new and progress < _SEARCH_BUDGET else 0.0
 
 
 def network_step_factor(state: Settling, heading: np.ndarray, iteration: int, progress: float, is_new: bool) -> float:

@@ -38,6 +38,14 @@ class Layout:
     def last(self, theta: np.ndarray) -> Affine | None:
         return self._views(theta, self._modules[-1])
 
+    def last_weights(self, theta: np.ndarray) -> np.ndarray:
+        """θ with zeros for all but an affine last module's weights."""
+        weights = np.zeros_like(theta)
+        if self.last(theta):
+            place = self._places[self._modules[-1].get_parameter("weight")]
+            weights[place] = theta[place]
+        return weights
+
     def layers(self, theta: np.ndarray, n_outputs: int) -> list[Affine]:
         """Empty, unless the network begins with an affine layer and all of θ is in such layers."""
         layers = [layer for module in self._modules if (layer := self._views(theta, module))]

@@ -11,6 +11,8 @@ _MAX_TRIES = 12
 _BEARABLE_COST = 0.3
 # From scratch, noise should help in at least this share of the episodes.
 _HELPFUL_SHARE = 0.12
+# A cost within so many standard deviations of the quiet returns is no worse than an unlucky reset.
+_SLIGHT_COST = 1.5
 # Changes that noise makes to the returns, as a share of their size.
 _CLEAR, _OVERWHELMING = 0.5, 100.0
 
@@ -72,9 +74,10 @@ def for_an_idle_controller(play: Play, quiet: np.ndarray, may_rise: bool) -> flo
 
 
 def so_that_it_helps(play: Play, quiet: np.ndarray) -> float:
-    """A factor of up to 1 at which noise on θ sometimes beats the `quiet` returns, if one is near."""
+    """A factor of up to 1 at which noise on θ sometimes beats the `quiet` returns or costs little, if one is near."""
     for factor in (1, 1 / 3):
         noisy = play(factor)
-        if np.mean(noisy > quiet) >= _HELPFUL_SHARE or np.array_equal(noisy, quiet) or _earns_nothing(quiet):
+        is_slight = np.mean(quiet - noisy) <= _SLIGHT_COST * np.std(quiet)
+        if np.mean(noisy > quiet) >= _HELPFUL_SHARE or is_slight or _earns_nothing(quiet):
             return factor
     return 1 / 9
