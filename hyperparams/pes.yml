@@ -77,7 +77,7 @@ Walker2d-v5:
 Ant-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 9_000_000
+  n_timesteps: 13_000_000
   exploration: action
   baseline: critic
   gamma: 0.99
@@ -115,26 +115,30 @@ CartPole-v1:
 
 Acrobot-v1:
   policy: LinearPolicy
-  n_timesteps: 300_000
+  n_timesteps: 3_000_000
   n_envs: 16
+  n_episodes: 64
+  sigma_max: 1.0
+  sigma_exponent: 0.5
 
 MountainCar-v0:
   policy: LinearPolicy
-  n_timesteps: 300_000
+  n_timesteps: 3_000_000
   n_envs: 16
   n_episodes: 32
   sigma_max: 1.0
 
 MountainCarContinuous-v0:
   policy: LinearPolicy
-  n_timesteps: 300_000
+  n_timesteps: 1_000_000
   n_envs: 16
-  sigma_max: 1.0
 
 Pendulum-v1:
   policy: MlpPolicy
   exploration: action
-  n_timesteps: 1_500_000
+  baseline: critic
+  gamma: 0.98
+  n_timesteps: 3_000_000
   n_envs: 16
   n_episodes: 32
   policy_kwargs: {net_arch: [16]}
