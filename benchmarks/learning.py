@@ -50,7 +50,10 @@ OPTIONS: dict[str, tuple[Case, dict[str, Any]]] = {
 }
 
 
-@Memory("logs/learning", verbose=0).cache
+cached = Memory("logs/learning", verbose=0).cache
+
+
+@cached
 def outcome(algorithm: type, env_id: str, steps: float, settings: dict[str, Any], seed: int) -> tuple[float, float | None]:
     """J_D and the success rate on plain Gymnasium. Every run meets the same resets."""
     warnings.simplefilter("ignore")
@@ -102,8 +105,40 @@ def plant_defaults() -> Rows:
 def swing_up() -> Rows:
     """The default MlpPolicy on Pendulum, which a linear policy can't solve."""
     yield {
-        f"seed {seed}": f"{each:.0f}" for seed, each in enumerate(outcomes([(PES, "Pendulum-v1", 2e7, NETWORK)], 3)[0, :, 0])
+        f"seed {seed}": f"{each:.0f}" for seed, each in enumerate(outcomes([(PES, "Pendulum-v1", 2e7, NETWORK)], 5)[0, :, 0])
     }
+
+
+@cached
+def warm_outcome(env_id: str, steps: int, gain_factor: float, seed: int) -> float:
+    """J_D after training from the classical gains, scaled about the mean of the observations that they lead to."""
+    warnings.simplefilter("ignore")
+    model, env = PES("LinearPolicy", env_id, seed=seed), gym.make(env_id)
+    gains, offsets = map(np.array, plants.GAINS[env_id])
+    model.policy.set_gains(gains, offsets)
+    observations = []
+
+    def classical(observation: np.ndarray, state: Any) -> tuple[Any, Any]:
+        observations.append(observation)
+        return model.predict(observation, state, deterministic=True)
+
+    plants.play(classical, env, range(5))
+    operating_point = np.mean(observations, axis=0)
+    model.policy.set_gains(gain_factor * gains, offsets + (1 - gain_factor) * gains @ operating_point)
+    return plants.score(model.learn(steps), env)
+
+
+def warm_starts() -> Rows:
+    """J_D from the classical gains and from half of them: at the start, and then the worst of 10 seeds."""
+    for env_id in ("Reactor-v0", "Room-v0", "Quadrotor-v0"):
+        for gain_factor, budgets in ((1.0, (10**4, 10**5, 10**6)), (0.5, (10**6,))):
+            start = warm_outcome(env_id, 0, gain_factor, 0)
+            for steps in budgets:
+                worst = min(Parallel(n_jobs=-1)(delayed(warm_outcome)(env_id, steps, gain_factor, seed) for seed in range(10)))
+                yield {"plant": env_id, "gains": f"× {gain_factor:g}", "steps": f"{steps:.0e}"} | {
+                    "start": f"{start:.4g}",
+                    "worst": f"{worst:.4g}",
+                }
 
 
 def tanks() -> Rows:
@@ -149,7 +184,7 @@ def harpg() -> Rows:
         yield row
 
 
-SECTIONS = {each.__name__: each for each in (defaults, swing_up, plant_defaults, tanks, memory, options, harpg)}
+SECTIONS = {each.__name__: each for each in (defaults, swing_up, plant_defaults, warm_starts, tanks, memory, options, harpg)}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -165,6 +165,21 @@ def test_the_default_network_improves_on_reacher():
     assert plants.score(model.learn(1_000_000), gym.make("Reacher-v5")) > before
 
 
+@pytest.mark.expensive
+def test_the_default_network_swings_a_pendulum_up():
+    assert plants.score(PES("MlpPolicy", "Pendulum-v1", seed=0).learn(20_000_000), gym.make("Pendulum-v1")) > -180
+
+
+@pytest.mark.filterwarnings("ignore:Training has not")
+def test_a_trained_network_does_not_decay_in_a_later_call():
+    model = PES("MlpPolicy", InOtherUnits(), seed=0, backend="env").learn(4000)
+    observations = np.random.default_rng(0).uniform(-0.5, 0.5, (10, 2))
+    before = model.predict(observations, deterministic=True)[0]
+    assert before.std() > 0.01
+    model.set_env(InOtherUnits(worth=0.0))  # so that there is no gradient
+    np.testing.assert_allclose(model.learn(8000).predict(observations, deterministic=True)[0], before, atol=1e-9)
+
+
 def test_probes_count_as_steps_and_reach_monitors_and_callbacks():
     def count_endings(variables, _):
         endings.append(variables["dones"].sum())

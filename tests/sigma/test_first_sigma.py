@@ -5,6 +5,8 @@ import pytest
 from gymnasium import spaces
 from support import Toy, make
 
+from sb3_pes.sigma.measuring import so_that_it_helps
+
 
 def first_sigma(variant, half_ranges, **settings):
     high = np.array(half_ranges, np.float32)
@@ -27,3 +29,9 @@ def test_unbounded_actions_have_no_say_in_sigma(unbounded):
 )
 def test_a_learned_sigma_starts_well_inside_its_bounds(low, high, expected):
     assert first_sigma("slpg-action", [1], sigma_min=low, sigma_max=high) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("cost", "expected"), [(100, 1), (1000, 1 / 3), (10_000, 1 / 9)])
+def test_noise_that_never_helps_is_cut_only_if_it_costs_more_than_an_unlucky_reset(cost, expected):
+    quiet = np.linspace(-1500, -800, 16)
+    assert so_that_it_helps(lambda factor: quiet - cost * factor**2, quiet) == expected
