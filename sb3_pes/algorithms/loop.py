@@ -164,7 +164,8 @@ class EpisodicPolicyGradient(SavedModel):
         if self.settings.exploration == "action" or self.policy.controller().network.is_linear:
             return step_factor(settling, heading, self.iteration), direction
         progress, is_new = self._course_progress(), self._course[0] == 0 and not self._outcome.get("is_warm")
-        if decay := search_decay(float(np.mean(self.sigma)) / typical_size(self.action_space), progress, is_new):
+        decay = search_decay(float(np.mean(self.sigma)) / typical_size(self.action_space), progress, is_new)
+        if decay and self.policy.controller().memory is None:  # with memory, balancing takes gains that decay would wear down
             direction = direction - decay * self.policy.layout.last_weights(self.policy.parameters_to_vector())
         return network_step_factor(settling, heading, self.iteration, progress, is_new), direction
 
