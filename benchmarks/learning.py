@@ -143,7 +143,7 @@ def warm_starts() -> Rows:
 
 def tanks() -> Rows:
     """The same on the plant that doesn't trace."""
-    yield from (_against_the_classical_design((algorithm, "Tanks-v0", 2e5, {}), seeds=3) for algorithm in (PES, SLPG))
+    yield from (_against_the_classical_design((algorithm, "Tanks-v0", 1e5, {}), seeds=10) for algorithm in (PES, SLPG))
 
 
 def memory() -> Rows:
