@@ -78,7 +78,7 @@ Walker2d-v5:
 Ant-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 13_000_000
+  n_timesteps: 9_000_000
   exploration: action
   baseline: critic
   gamma: 0.99
