@@ -159,6 +159,7 @@ def test_learning_in_a_loop_ends_like_one_call(reset_num_timesteps):
     assert plants.score(model, gym.make("Swimmer-v5"), range(2)) > 0.95 * 355
 
 
+@pytest.mark.expensive
 def test_the_default_network_improves_on_reacher():
     model = PES("MlpPolicy", "Reacher-v5", seed=0)
     before = plants.score(model, gym.make("Reacher-v5"))

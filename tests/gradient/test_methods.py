@@ -173,6 +173,7 @@ class TwoHills(Bowl):
         return np.ones(1, np.float32), float(height), True, False, {}
 
 
+@pytest.mark.expensive
 def test_several_starts_find_the_higher_hill_within_the_same_steps():
     def tops(n_starts):
         settings = {"sigma": 0.2, "learning_rate": 1, "policy_kwargs": RAW, "n_episodes": 16, "n_starts": n_starts}

@@ -257,6 +257,7 @@ def test_the_cache_is_reused_and_a_damaged_or_unwritable_one_only_costs_time(tmp
     assert native._object_code(SOURCE) == good and len(compilations) == 5
 
 
+@pytest.mark.expensive
 def test_runs_that_start_together_share_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SB3_PES_CACHE", str(tmp_path / "cache"))
     code = "import sb3_pes; m = sb3_pes.PES('LinearPolicy', 'Swimmer-v5', backend='compiled', seed=0).learn(1)"

@@ -93,6 +93,7 @@ def test_curves_of_unequal_length_average_over_the_runs_that_are_there():
     assert mean_curves(curves)["J"][["mean", "count"]].to_numpy().tolist() == [[2, 2], [4, 2], [3, 1]]
 
 
+@pytest.mark.expensive
 def test_reproduce_writes_one_table_and_one_figure_from_one_seed(capsys):
     assert (
         main(["reproduce", "table5", "figure7", "--seeds", "1", "-n", "2000", "--eval-episodes", "2", "-f", "out", "-j", "1"])

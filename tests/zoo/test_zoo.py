@@ -203,6 +203,7 @@ def test_the_plots_read_our_runs(capsys):
     assert "InvertedPendulum-v5" in capsys.readouterr().out
 
 
+@pytest.mark.expensive
 def test_record_video():
     zoo("train", "--algo pes --env Pendulum-v1 -n 1 --env-kwargs g:5.0")
     python("-m", "rl_zoo3.record_video", "--algo", "pes", "--env", "Pendulum-v1", "-f", "logs", "-n", "5")
