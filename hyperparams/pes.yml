@@ -32,7 +32,6 @@ Pusher-v5:
   policy: LinearPolicy
   n_timesteps: 2_000_000
   n_episodes: 32
-  learning_rate: 0.2
   sigma_max: 0.03
   sigma_exponent: 0.5
 
