@@ -37,25 +37,28 @@ Pusher-v5:
 
 Hopper-v5:
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [16]}
-  n_timesteps: 60_000_000
+  policy_kwargs: {net_arch: [48, 48]}
+  n_timesteps: 20_000_000
+  exploration: action
+  baseline: critic
+  gamma: 0.995
+  gae_lambda: 0.95
   n_starts: 4
-  n_episodes: 96
-  learning_rate: lin_0.35
-  elite_fraction: 0.5
-  survival_bonus: 1.0
-  sigma_max: 0.1
+  n_episodes: 8
+  learning_rate: lin_0.12
+  fisher_damping: 0.03
+  sigma_max: 0.8
   sigma_exponent: 0.6
 
 HalfCheetah-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 32_000_000
+  n_timesteps: 28_000_000
   exploration: action
   baseline: critic
   gamma: 0.99
   n_starts: 8
-  n_episodes: 12
+  n_episodes: 8
   learning_rate: 0.1
   fisher_damping: 0.1
   sigma_max: 0.6
@@ -64,20 +67,22 @@ HalfCheetah-v5:
 Walker2d-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 24_000_000
+  n_timesteps: 16_000_000
   exploration: action
   baseline: critic
-  gamma: 0.993
-  n_starts: 4
-  learning_rate: lin_0.15
-  fisher_damping: 0.1
-  sigma_max: 0.35
-  sigma_exponent: 0.3
+  gamma: 0.995
+  gae_lambda: 0.95
+  n_starts: 2
+  n_episodes: 8
+  learning_rate: lin_0.12
+  fisher_damping: 0.03
+  sigma_max: 0.8
+  sigma_exponent: 0.6
 
 Ant-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 9_000_000
+  n_timesteps: 10_000_000
   exploration: action
   baseline: critic
   gamma: 0.99
@@ -90,13 +95,13 @@ Ant-v5:
 Humanoid-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 7_000_000
+  n_timesteps: 8_000_000
   exploration: action
   baseline: critic
   gamma: 0.99
   gae_lambda: 0.95
   n_episodes: 32
-  learning_rate: lin_0.09
+  learning_rate: lin_0.12
   sigma_max: 0.25
   sigma_exponent: 0.2
 

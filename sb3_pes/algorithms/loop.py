@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 from stable_baselines3.common.type_aliases import MaybeCallback
-from threadpoolctl import ThreadpoolController
 
 from sb3_pes import checks
 from sb3_pes.algorithms import logs, outcome, starts
@@ -31,8 +30,7 @@ from sb3_pes.sigma.callback import SigmaScheduleCallback
 from sb3_pes.sigma.rules import PhasedSigma
 from sb3_pes.sigma.schedule import Schedule
 from sb3_pes.signals import uninterrupted
-
-_thread_pools = functools.cache(ThreadpoolController)
+from sb3_pes.threads import blas_threads
 
 
 class EpisodicPolicyGradient(SavedModel):
@@ -56,7 +54,7 @@ class EpisodicPolicyGradient(SavedModel):
         return [*others, batch]
 
     def _exploration(self) -> Exploration:
-        return EXPLORATIONS[self.settings.exploration](self.settings)
+        return EXPLORATIONS[self.settings.exploration](self.settings, self._critic)
 
     def _draw_noise(self, player: Player, noise: Shape, is_probe: bool = False) -> Plan:
         # A function of the seed and the iteration alone, so there is no generator state to lose or to save.
@@ -108,7 +106,7 @@ class EpisodicPolicyGradient(SavedModel):
             self._prepare_inputs(player, batch)
         with np.errstate(all="ignore"):
             estimate = self._exploration().estimate(self.policy.parameters_to_vector(), plan, batch, noise)
-        if not np.isfinite(np.concatenate(estimate)).all():
+        if not np.isfinite(np.concatenate([estimate.theta, estimate.log_sigma, estimate.direction])).all():
             raise DivergenceError("The gradient is NaN or infinite.")
         return estimate
 
@@ -151,7 +149,7 @@ class EpisodicPolicyGradient(SavedModel):
             self._count(player, plan, batch)
             self.policy.ascend(direction, rate)
             self.sigma_rule.end_iteration(self.num_timesteps - self._counted_steps, estimate.log_sigma, self._sigma_rate(rate))
-            self._counted_steps, self._momentum = self.num_timesteps, momentum
+            self._counted_steps, self._momentum, self._critic = self.num_timesteps, momentum, estimate.critic
             outcome.note(self._outcome, batch)
             self.iteration += 1
             self._n_updates += 1
@@ -231,7 +229,7 @@ class EpisodicPolicyGradient(SavedModel):
 
         # BLAS threads gain nothing at these sizes, and would spin on the cores that the simulation needs.
         with contextlib.ExitStack() as cleanup:
-            cleanup.enter_context(_thread_pools().limit(limits=None if backend == "env" else 1, user_api="blas"))
+            cleanup.enter_context(blas_threads(None if backend == "env" else 1))
             cleanup.callback(self.sigma_rule.finish)
             cleanup.callback(starts.show_leader, self)
             cleanup.callback(self.player().trim_monitors)

@@ -22,6 +22,7 @@ from sb3_pes.envs.record import EnvRecord, describe_env
 from sb3_pes.envs.spaces import check_spaces
 from sb3_pes.envs.stack import EnvStack
 from sb3_pes.envs.wiring import Wiring, trace_wiring
+from sb3_pes.gradient.critic import Critic
 from sb3_pes.gradient.harpg import Momentum
 from sb3_pes.gradient.settling import Settling
 from sb3_pes.gradient.shape import Reach, Shape, action_shape, parameter_shape
@@ -123,6 +124,7 @@ class Model(BaseAlgorithm):
         self._restraint = 1.0  # the share of that reach which the controller has lately been able to bear
         self._settling: Settling | None = None  # of a default learning rate
         self._momentum: Momentum | None = None  # HARPG's
+        self._critic: Critic | None = None
         self._race: Any = None  # of several starts
         self._course = [0, 0]  # the lifetime steps at which the latest budget began and ends
         self._trained_on: tuple[gym.Env, VecEnv] | None = None  # if wrappers stand between it and the policy

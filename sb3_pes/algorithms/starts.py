@@ -5,6 +5,7 @@ import math
 from typing import Any, TypedDict
 
 from sb3_pes.algorithms.model import Model
+from sb3_pes.gradient.critic import Critic
 from sb3_pes.policy.controller import Normalizer
 
 # The share of the budget after which one start is left.
@@ -17,6 +18,7 @@ class Start(TypedDict):
     policy: dict[str, Any]
     optimizer: dict[str, Any]
     settling: Any
+    critic: Critic | None
     outcome: dict[str, float]
     normalizer: tuple | None  # a VecNormalize's, which goes on changing while the start waits
 
@@ -35,15 +37,21 @@ def _outer_normalizer(model: Model) -> Normalizer | None:
 def _put_aside(model: Model) -> Start:
     weights, normalizer = {name: value.cpu() for name, value in model.policy.state_dict().items()}, _outer_normalizer(model)
     optimizer, plain = model.policy.optimizer.state_dict(), normalizer and tuple(normalizer)
-    return copy.deepcopy(
-        Start(policy=weights, optimizer=optimizer, settling=model._settling, outcome=model._outcome, normalizer=plain)
+    start = Start(
+        policy=weights,
+        optimizer=optimizer,
+        settling=model._settling,
+        critic=model._critic,
+        outcome=model._outcome,
+        normalizer=plain,
     )
+    return copy.deepcopy(start)
 
 
 def _take_up(model: Model, start: Start) -> None:
     model.policy.load_state_dict(start["policy"])
     model.policy.optimizer.load_state_dict(start["optimizer"])
-    model._settling, model._outcome = start["settling"], start["outcome"]
+    model._settling, model._critic, model._outcome = start["settling"], start.get("critic"), start["outcome"]
     if start["normalizer"] and model.rescales and (now := _outer_normalizer(model)):
         model.policy.follow_normalizer(Normalizer(*start["normalizer"]), now)
     note_theta(model)

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch as th
 
-from sb3_pes.gradient import estimators
+from sb3_pes.gradient import backprop, estimators
 from sb3_pes.gradient.shape import Shape
-from sb3_pes.policy.controller import APPLY, DenseNetwork
+from sb3_pes.policy.controller import DenseNetwork
 
 # So many samples stay in the cache on their way through the layers.
 _CHUNK = 2048
@@ -19,10 +19,6 @@ _FISHER_SAMPLES = 2048
 _MAX_INPUTS_TO_FACTORISE = 1024
 # Beyond this many products in a batch, float32 saves real time, and its rounding is lost in the sampling noise.
 _MAX_FLOAT64_WORK = 2e7
-
-
-def _slope(activation: str, outputs: np.ndarray) -> np.ndarray | float:
-    return 1 - outputs * outputs if activation == "tanh" else outputs > 0 if activation == "relu" else 1.0
 
 
 def _per_second_moment(matrix: np.ndarray, x: np.ndarray, ridges: np.ndarray, is_sampled: bool) -> np.ndarray:
@@ -55,44 +51,27 @@ class DenseModel:
 
     def _forward(self, rows: slice | np.ndarray) -> list[np.ndarray]:
         """Each layer's input, and then the last one's output, if that isn't the plain sum."""
-        values = [self._inputs[rows].astype(self._dtype, copy=False)]
-        for weight, bias, activation in self._layers[: -1 if self._layers[-1][2] == "identity" else None]:
-            total = values[-1] @ weight.T
-            if bias is not None:
-                total += bias
-            values.append(APPLY[activation](total))
-        return values
-
-    def _slopes(self, values: list[np.ndarray]) -> list[np.ndarray | float]:
-        outputs = [*values[1:], values[0]]  # the last stands in for one that the identity doesn't need
-        return [_slope(activation, each) for (_, _, activation), each in zip(self._layers, outputs, strict=False)]
+        layers = self._layers[: -1 if self._layers[-1][2] == "identity" else None]
+        return backprop.forward(layers, self._inputs[rows].astype(self._dtype, copy=False))
 
     def _backward(self, values: list[np.ndarray], pulls: np.ndarray) -> list[np.ndarray]:
-        """Each layer's δ, weighted by the pulls."""
-        slopes = self._slopes(values)
-        deltas = [(pulls / self._noise.scales).astype(self._dtype, copy=False) * slopes[-1]]
-        for (weight, _, _), slope in zip(self._layers[:0:-1], slopes[-2::-1], strict=True):
-            deltas.insert(0, np.dot(deltas[0], weight))
-            deltas[0] *= slope
-        return deltas
+        return backprop.backward(self._layers, values, (pulls / self._noise.scales).astype(self._dtype, copy=False))
 
     def _through_time(self, alive: np.ndarray, deltas: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """The first layer's δ, with what its outputs do as its own later inputs."""
         feedback = np.ascontiguousarray(self._layers[0][0][:, -hidden.shape[1] :])
         totals, slopes = np.zeros((2, *alive.shape, hidden.shape[1]), self._dtype)
-        totals[alive], slopes[alive] = deltas, _slope("tanh", hidden)
+        totals[alive], slopes[alive] = deltas, backprop.slope("tanh", hidden)
         for step in reversed(range(len(alive) - 1)):
             totals[step] += (totals[step + 1] @ feedback) * slopes[step]
         return totals[alive]
 
     def _gradient_of(self, rows: slice, pulls: np.ndarray) -> np.ndarray:
-        values, parts = self._forward(rows), []
+        values = self._forward(rows)
         deltas = self._backward(values, pulls[rows])
         if self._alive is not None:
             deltas[0] = self._through_time(self._alive, deltas[0], values[1])
-        for layer, x, delta in zip(self._network.layers, values, deltas, strict=False):
-            parts += [(delta.T @ x).ravel(), *[np.ones(len(x), self._dtype) @ delta] * layer.has_bias]
-        return np.concatenate(parts, dtype=float)
+        return backprop.gradient(self._layers, values, deltas).astype(float)
 
     def gradient(self, pulls: np.ndarray) -> np.ndarray:
         """:param pulls: a row for each sample: the noise's score times the advantage"""
@@ -106,7 +85,7 @@ class DenseModel:
         """The mean square of what `direction` does to μ/σ."""
         change, moves = None, self._network.unpack(direction.astype(self._dtype))
         for (weight, _, _), (by_weight, by_bias, _), x, slope in zip(
-            self._layers, moves, values, self._slopes(values), strict=False
+            self._layers, moves, values, backprop.slopes(self._layers, values), strict=False
         ):
             own = x @ by_weight.T + (0 if by_bias is None else by_bias)
             change = (own if change is None else own + change @ weight.T) * slope

@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_pes import checks
 from sb3_pes.gradient import estimators
-from sb3_pes.gradient.critic import generalised_advantages
+from sb3_pes.gradient.critic import Critic, Transitions, generalised_advantages
 from sb3_pes.gradient.fisher import TorchModel
 from sb3_pes.gradient.layers import DenseModel
 from sb3_pes.gradient.shape import Shape
@@ -25,6 +25,7 @@ class Estimate(NamedTuple):
     log_sigma: np.ndarray  # ∂J/∂log σ, for each dimension of the noise
     direction: np.ndarray  # what θ follows: the gradient, or the natural gradient at unit length
     heading: np.ndarray  # the same way, in terms that don't depend on the actions' units
+    critic: Critic | None = None  # once it has learned from the batch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +44,8 @@ class GradientSettings(RolloutSettings):
 
 
 class Exploration:
-    def __init__(self, settings: GradientSettings) -> None:
-        self.settings, self.n_episodes, self.gamma = settings, settings.n_episodes, settings.gamma
+    def __init__(self, settings: GradientSettings, critic: Critic | None = None) -> None:
+        self.settings, self.n_episodes, self.gamma, self.critic = settings, settings.n_episodes, settings.gamma, critic
         self.n_groups = (self.n_episodes + 1) // 2 if settings.mirrored else self.n_episodes
         self.white_noise = NOISES[settings.noise]
 
@@ -120,31 +121,33 @@ class ActionExploration(Exploration):
         plan = Plan(controller, theta, self.n_episodes, self.n_groups, self.gamma, rng, turn, action_sigma=noise.scales)
         return copy.replace(plan, white_noise=self.white_noise, keeps_last_inputs=self.settings.baseline == "critic")
 
-    def _advantages(self, batch: Batch, alive: np.ndarray) -> np.ndarray:
+    def _advantages(self, batch: Batch, alive: np.ndarray) -> tuple[np.ndarray, Critic | None]:
         assert batch.steps is not None
         bonus, inputs = self.settings.survival_bonus, batch.steps.inputs
         rewards = batch.steps.rewards - bonus * alive if bonus else batch.steps.rewards
         returns = estimators.returns_to_go(rewards, self.gamma)
         if self.settings.baseline is None:
-            return returns
+            return returns, None
         if self.settings.baseline == "fitted":
             advantages = estimators.fitted_advantages(returns, inputs, alive, self.n_groups, self.gamma)
         else:
             advantages = estimators.leave_one_out(returns, alive, self.n_groups)
         advantages = estimators.without_rounding_noise(advantages, returns)
         if batch.last_inputs is None or not advantages.any():
-            return advantages
-        return generalised_advantages(rewards, inputs, alive, batch.last_inputs, self.gamma, self.settings.gae_lambda)
+            return advantages, self.critic
+        transitions = Transitions(rewards, inputs, alive, batch.last_inputs)
+        return generalised_advantages(self.critic, transitions, self.gamma, self.settings.gae_lambda)
 
-    def _samples(self, batch: Batch) -> Samples:
+    def _samples(self, batch: Batch) -> tuple[Samples, Critic | None]:
         assert batch.steps is not None
         alive = batch.alive
-        advantages = self._advantages(batch, alive).ravel() / len(batch.lengths)
+        advantages, critic = self._advantages(batch, alive)
+        advantages = advantages.ravel() / len(batch.lengths)
         samples = Samples(batch.steps.inputs.reshape(alive.size, -1), batch.steps.noise.reshape(alive.size, -1), advantages)
         if alive[-1].all():
-            return samples
+            return samples, critic
         played = np.flatnonzero(alive)
-        return Samples(*(array.take(played, axis=0) for array in samples))
+        return Samples(*(array.take(played, axis=0) for array in samples)), critic
 
     @staticmethod
     def _model(theta: np.ndarray, plan: Plan, batch: Batch, inputs: np.ndarray, noise: Shape) -> DenseModel | TorchModel:
@@ -154,16 +157,17 @@ class ActionExploration(Exploration):
         return TorchModel(network, theta, inputs, noise.scales)
 
     def estimate(self, theta: np.ndarray, plan: Plan, batch: Batch, noise: Shape) -> Estimate:
-        inputs, draws, advantages = self._samples(batch)
+        (inputs, draws, advantages), critic = self._samples(batch)
         model, scores = self._model(theta, plan, batch, inputs, noise), self.white_noise.score(draws)
         direction = gradient = model.gradient((scores.T * advantages).T)
         if self.settings.natural_gradient:
             direction = model.natural_step(gradient, self.settings.fisher_damping)
-        return Estimate(gradient, estimators.log_sigma_gradient(draws, scores, advantages), direction, np.sign(direction))
+        log_sigma = estimators.log_sigma_gradient(draws, scores, advantages)
+        return Estimate(gradient, log_sigma, direction, np.sign(direction), critic)
 
     def hessian_product(self, theta: np.ndarray, plan: Plan, batch: Batch, noise: Shape, vector: np.ndarray) -> np.ndarray:
         """By central differences in θ, with the actions held."""
-        (inputs, draws, advantages), episodes = self._samples(batch), np.nonzero(batch.alive)[1]
+        (inputs, draws, advantages), episodes = self._samples(batch)[0], np.nonzero(batch.alive)[1]
         step, means = _NUDGE / (np.abs(vector).max() or 1.0), plan.controller.law(theta).network(inputs)
         gradients = []
         for nudged in (theta + step * vector, theta - step * vector):

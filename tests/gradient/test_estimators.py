@@ -33,6 +33,7 @@ def sampled_gradients(exploration, n_batches=60, n_episodes=800, gamma=1.0, **op
     rows = []
     for model.iteration in range(n_batches):
         estimate = one_estimate(model)[2]
+        model._critic = estimate.critic
         rows.append([*estimate.theta, estimate.log_sigma.sum()])
     return np.array(rows)
 

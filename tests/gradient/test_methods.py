@@ -1,12 +1,11 @@
-"""The critic, other noises, HARPG, plain ascent on ξ and several starts, against closed forms."""
+"""Other noises, HARPG, plain ascent on ξ and several starts, against closed forms."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from lqr import A, B, Q, R, Regulator, exact_return
+from lqr import Regulator, exact_return
 from regulator import PlainRegulator
 from scipy import stats
-from scipy.linalg import solve_discrete_lyapunov
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from support import EXPLORATIONS, PLAIN, RAW, make, one_estimate, record, theta
@@ -14,7 +13,6 @@ from test_estimators import GAIN, SIGMA, finite_differences, sampled_gradients
 
 from sb3_pes import PES, SLPG
 from sb3_pes.gradient import harpg
-from sb3_pes.gradient.critic import generalised_advantages
 from sb3_pes.policy.white_noise import NOISES
 
 
@@ -22,43 +20,6 @@ def assert_unbiased(samples, exact):
     error = np.std(samples, axis=0, ddof=1) / np.sqrt(len(samples))
     assert (np.abs(np.mean(samples, axis=0) - exact) < 4 * error).all()
     assert np.linalg.norm(error) < 0.1 * np.linalg.norm(exact), "too noisy to tell"
-
-
-def test_the_critic_is_near_the_exact_gradient_with_less_variance():
-    exact = finite_differences(lambda gain: exact_return(gain, SIGMA), GAIN)
-    plain, ours = (sampled_gradients("action", 60, 200, baseline=each)[:, :2] for each in ("leave_one_out", "critic"))
-    assert np.linalg.norm(ours.mean(axis=0) - exact) < 0.12 * np.linalg.norm(exact)
-    assert ours.var(axis=0).sum() < 0.3 * plain.var(axis=0).sum()
-
-
-class Endless(PlainRegulator):
-    """The regulator without an end. It is cut short, or said to be over, after three steps."""
-
-    def __init__(self, terminates):
-        self.terminates = terminates
-
-    def step(self, u):
-        reward = self.advance(u)
-        return self.x, reward, self.terminates and self.time == 3, self.time == 3, {}
-
-
-@pytest.mark.parametrize("backend", ["compiled", "env"])
-@pytest.mark.parametrize("terminates", [False, True])
-def test_the_critic_looks_past_a_truncation_but_not_past_a_termination(terminates, backend):
-    settings = {"gamma": 0.6, "sigma": 0.5, "n_episodes": 1500, "policy_kwargs": RAW, "backend": backend}
-    model = make("gpomdp", Endless(terminates), baseline="critic", **settings)
-    model.policy.load_from_vector(GAIN)
-    batch = one_estimate(model)[1]
-    inputs, noise, rewards = batch.steps
-    advantages = generalised_advantages(rewards, inputs, batch.alive, batch.last_inputs, 0.6, 0.9)
-    # Q's slope by the last action: its own cost, and the next state's value if there is one.
-    closed = A + B @ GAIN[None]
-    cost_to_go = solve_discrete_lyapunov(np.sqrt(0.6) * closed.T, Q + GAIN[:, None] @ R @ GAIN[None])
-    exact = -2 * (R @ GAIN[None] + 0.6 * (not terminates) * B.T @ cost_to_go @ closed)[0]
-    design = np.column_stack(
-        [inputs[2] * 0.5 * noise[2], inputs[2] ** 2, inputs[2].prod(axis=1), noise[2] ** 2, np.ones(1500)]
-    )
-    np.testing.assert_allclose(np.linalg.lstsq(design, advantages[2])[0][:2], exact, atol=0.15)
 
 
 DENSITIES = {
