@@ -68,7 +68,7 @@ def _standardised(moments: tuple, rows: np.ndarray) -> np.ndarray:
 def _new_critic(states: np.ndarray, returns: np.ndarray) -> Critic:
     """One that gives every state the mean of the `returns`."""
     network, rng = _network(states.shape[1]), np.random.default_rng(0)
-    theta = np.zeros(sum((layer.n_inputs + 1) * layer.n_outputs for layer in network.layers), np.float32)
+    theta = np.zeros(sum(layer.n_parameters for layer in network.layers), np.float32)
     for weight, bias, _ in network.unpack(theta)[:-1]:
         assert bias is not None
         bound = weight.shape[1] ** -0.5

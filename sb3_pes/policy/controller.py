@@ -41,6 +41,10 @@ class Layer(NamedTuple):
     has_bias: bool
     activation: str
 
+    @property
+    def n_parameters(self) -> int:
+        return self.n_outputs * (self.n_inputs + self.has_bias)
+
 
 @dataclass(frozen=True)
 class DenseNetwork:

@@ -46,7 +46,7 @@ def _decide(controller: Controller, shared_theta: bool, noisy: bool, rows: Rows)
     law = controller.law(rows["theta"][0] if shared_theta else rows["theta"])
     if isinstance(rows, TracedRows) and isinstance(controller.network, DenseNetwork):
         layers = controller.network.layers
-        firsts = np.cumsum([0, *(each.n_outputs * (each.n_inputs + each.has_bias) for each in layers)]).tolist()
+        firsts = np.cumsum([0, *(each.n_parameters for each in layers)]).tolist()
         law = law._replace(layers=[partial(_compiled_layer, rows, *each) for each in zip(layers, firsts, strict=False)])
     if law.normalizer is not None:
         law = law._replace(normalizer=Normalizer(rows["mean"], rows["scale"], rows["limit"]))
