@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_pes.policy.controller import APPLY
+from sb3_pes.policy.controller import apply_layer
 
 type Layers = list[tuple[np.ndarray, np.ndarray | None, str]]  # each one's weight, bias and activation
 
@@ -14,11 +14,8 @@ def slope(activation: str, outputs: np.ndarray) -> np.ndarray | float:
 def forward(layers: Layers, inputs: np.ndarray) -> list[np.ndarray]:
     """The inputs, and then each layer's outputs."""
     values = [inputs]
-    for weight, bias, activation in layers:
-        total = values[-1] @ weight.T
-        if bias is not None:
-            total += bias
-        values.append(APPLY[activation](total))
+    for layer in layers:
+        values.append(apply_layer(*layer, values[-1]))
     return values
 
 

@@ -77,14 +77,14 @@ class DenseNetwork:
 
     def bind(self, theta: np.ndarray) -> list[Outputs]:
         """Each layer over a batch of inputs, for one θ or for one θ per row."""
-        return [functools.partial(_apply_layer, *layer) for layer in self.unpack(theta)]
+        return [functools.partial(apply_layer, *layer) for layer in self.unpack(theta)]
 
     @property
     def is_linear(self) -> bool:
         return [layer.activation for layer in self.layers] == ["identity"]
 
 
-def _apply_layer(weight: np.ndarray, bias: np.ndarray | None, activation: str, x: np.ndarray) -> np.ndarray:
+def apply_layer(weight: np.ndarray, bias: np.ndarray | None, activation: str, x: np.ndarray) -> np.ndarray:
     x = x @ weight.T if weight.ndim == 2 else (weight @ x[:, :, None])[:, :, 0]
     if bias is not None:
         x += bias
