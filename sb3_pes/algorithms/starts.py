@@ -51,7 +51,7 @@ def _put_aside(model: Model) -> Start:
 def _take_up(model: Model, start: Start) -> None:
     model.policy.load_state_dict(start["policy"])
     model.policy.optimizer.load_state_dict(start["optimizer"])
-    model._settling, model._critic, model._outcome = start["settling"], start.get("critic"), start["outcome"]
+    model._settling, model._critic, model._outcome = start["settling"], start["critic"], start["outcome"]
     if start["normalizer"] and model.rescales and (now := _outer_normalizer(model)):
         model.policy.follow_normalizer(Normalizer(*start["normalizer"]), now)
     note_theta(model)

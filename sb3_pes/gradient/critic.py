@@ -60,6 +60,7 @@ def _level_and_size(moments: tuple) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _standardised(moments: tuple, rows: np.ndarray) -> np.ndarray:
+    """Straight into float32: a `Normalizer` would make two more copies of a large batch."""
     level, size = _level_and_size(moments)
     centred = rows - level
     return np.multiply(centred, 1 / size, out=np.empty(rows.shape, np.float32))

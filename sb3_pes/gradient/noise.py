@@ -133,6 +133,7 @@ class ActionExploration(Exploration):
         else:
             advantages = estimators.leave_one_out(returns, alive, self.n_groups)
         advantages = estimators.without_rounding_noise(advantages, returns)
+        # Where all episodes earn the same, a critic's errors would pass for a gradient.
         if batch.last_inputs is None or not advantages.any():
             return advantages, self.critic
         transitions = Transitions(rewards, inputs, alive, batch.last_inputs)
