@@ -140,6 +140,7 @@ class EpisodicPolicyGradient(SavedModel):
         direction = estimate.direction
         if momentum is not None:
             rate, direction = rate * harpg.weight(momentum) ** 0.5, np.array(momentum["direction"])
+        self.sigma_rule.check_step(estimate.log_sigma, self._sigma_rate(rate))
         with uninterrupted():
             factor, direction = self._settled(estimate.heading, direction)
             rate *= factor
@@ -211,7 +212,7 @@ class EpisodicPolicyGradient(SavedModel):
         :param log_interval: iterations between logs. None or 0 is never; −1 is 20 times a run and at least every 10 s.
         """
         total_timesteps = checks.count("total_timesteps", total_timesteps, minimum=0)
-        self._check_env()
+        self._resolve_settings()
         backend = self.player().backend.name
         self._keep_inputs_consistent()
         with Normalization(self.env).frozen(), naming_wrong_observations(self.observation_space):
@@ -231,12 +232,14 @@ class EpisodicPolicyGradient(SavedModel):
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(blas_threads(None if backend == "env" else 1))
             cleanup.callback(self.sigma_rule.finish)
-            cleanup.callback(starts.show_leader, self)
+            going = True
+            # A callback that stops the run has judged the start that is in the model.
+            cleanup.callback(lambda: starts.show_leader(self) if going else None)
             cleanup.callback(self.player().trim_monitors)
             if not n_schedules and (schedule := self._own_schedule()):
                 self.follow_schedule(schedule)
             callback.on_training_start(locals(), globals())
-            cadence, log, going = Cadence(self, callback), logs.Log(self, log_interval), True
+            cadence, log = Cadence(self, callback), logs.Log(self, log_interval)
             while going and self.progress() < 1:
                 self._current_progress_remaining = 1 - self.progress()
                 self.sigma_rule.begin_iteration()

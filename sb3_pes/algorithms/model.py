@@ -170,8 +170,7 @@ class Model(BaseAlgorithm):
         if self._noise_seed is None:
             self._noise_seed = int(np.random.randint(2**31))
         self._setup_policy()
-        self.settings = self.settings.resolved(self.policy.n_inputs)
-        self._check_env()
+        self._resolve_settings()
         self.sigma_rule = self._make_sigma_rule(vars(self).pop("sigma", None))
         self.sigma_rule.position = vars(self).pop("sigma_schedule_position", 0.0)
         self._connect()
@@ -208,7 +207,9 @@ class Model(BaseAlgorithm):
     def _make_sigma_rule(self, saved_sigma: object) -> SigmaRule:
         raise NotImplementedError
 
-    def _check_env(self) -> None:
+    def _resolve_settings(self) -> None:
+        """Check them against each other and against the env. Either may have been changed since the last time."""
+        self.settings = self.settings.resolved(self.policy.n_inputs)
         if self.policy.memory and Normalization(self.env).statistics:
             raise ValueError("A policy with memory keeps its own statistics: give the env's VecNormalize norm_obs=False")
         if self.policy.normalize_obs and Normalization(self.env).statistics:

@@ -63,4 +63,5 @@ def diagnose(outcome: Outcome, model: Model) -> str | None:
         cause = f"the budget was too small, with only {model.iteration} updates. Raise total_timesteps"
     else:
         cause = "the budget may be too small, or the policy too simple. Raise total_timesteps or n_episodes, or try a network"
+        cause += " or parameter noise" if model.settings.exploration == "action" else ""
     return f"Training has not improved the return ({first:.4g} at first, {last:.4g} now): {cause}."

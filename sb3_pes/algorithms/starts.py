@@ -26,7 +26,8 @@ class Start(TypedDict):
 class Race(TypedDict):
     n_starts: int
     first_iteration: int
-    rivals: list[Start]
+    rivals: list[Start]  # in the order of their turns
+    place: int  # in that order, of the start in the model
     theta: list[float]  # of the start in the model, as training left it
 
 
@@ -61,6 +62,13 @@ def _recent_return(start: Start) -> float:
     return start["outcome"].get("return", -math.inf)
 
 
+def _queue(model: Model, race: Race) -> list[Start]:
+    """All the starts, in the order of their turns."""
+    queue = race["rivals"].copy()
+    queue.insert(race["place"], _put_aside(model))
+    return queue
+
+
 def note_theta(model: Model) -> None:
     if model._race and model._race["rivals"]:
         model._race["theta"] = model.policy.parameters_to_vector().tolist()
@@ -78,19 +86,23 @@ def take_turn(model: Model, progress: float) -> None:
     n_starts, race = model.settings.n_starts, model._race
     if race is None:
         rivals = [_put_aside(model) for _ in range(n_starts - 1)]
-        model._race = Race(n_starts=n_starts, first_iteration=model.iteration, rivals=rivals, theta=[])
+        model._race = Race(n_starts=n_starts, first_iteration=model.iteration, rivals=rivals, place=len(rivals), theta=[])
         note_theta(model)
     elif race["rivals"]:
         halvings = int(progress / _RACE_SHARE * math.ceil(math.log2(n_starts)))
         halvings = min(halvings, (model.iteration - race["first_iteration"]) // (_LEAST_TURNS * n_starts))
-        queue = [*race["rivals"], _put_aside(model)]
+        queue = _queue(model, race)
         ranking = sorted(range(len(queue)), key=lambda index: -_recent_return(queue[index]))
         following, *race["rivals"] = (queue[index] for index in sorted(ranking[: max(1, math.ceil(n_starts * 0.5**halvings))]))
+        race["place"] = len(race["rivals"])
         _take_up(model, following)
 
 
 def show_leader(model: Model) -> None:
     """For a call of `learn` that ends before the race does."""
     if (race := model._race) and race["rivals"]:
-        leader, *race["rivals"] = sorted([_put_aside(model), *race["rivals"]], key=lambda start: -_recent_return(start))
+        queue = _queue(model, race)
+        place = max(range(len(queue)), key=lambda index: _recent_return(queue[index]))
+        leader = queue.pop(place)
+        race["rivals"], race["place"] = queue, place
         _take_up(model, leader)

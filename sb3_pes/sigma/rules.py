@@ -11,6 +11,7 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_pes import checks
+from sb3_pes.errors import DivergenceError
 from sb3_pes.policy.units import typical_size
 from sb3_pes.sigma.schedule import Schedule
 
@@ -18,6 +19,8 @@ type Rate = float | Callable[[float], float]  # a number, or a function of the p
 
 _FIXED_SIGMA = {"action": 0.5, "parameter": 0.1}
 _FIRST_SIGMA = {"action": 0.6, "parameter": 0.3}
+# A step in ξ that changes σ a thousandfold.
+_MAX_XI_STEP = math.log(1000)
 
 
 def default_sigma(exploration: str, action_space: spaces.Space | None, changing: bool) -> float:
@@ -38,6 +41,9 @@ class SigmaRule:
 
     def begin_iteration(self) -> None:
         """Settle the σ that the next episodes use."""
+
+    def check_step(self, log_sigma_gradient: np.ndarray, learning_rate: float) -> None:
+        """Raise, before anything has changed, if `end_iteration` would ruin σ."""
 
     def end_iteration(self, steps: int, log_sigma_gradient: np.ndarray, learning_rate: float) -> None:
         """Take in an iteration that played `steps` steps."""
@@ -116,8 +122,12 @@ class LearningSettings(checks.Record):
         if low >= high:
             raise ValueError(f"sigma_min={self.sigma_min!r} must be below sigma_max={self.sigma_max!r}")
         first = min(max(default, 2 * low), (low + high) / 2) if self.sigma_init is None else self.sigma_init
+        return self.within_bounds("sigma_init", first)
+
+    def within_bounds(self, name: str, sigma: object) -> float:
+        low, high = self.sigma_min or 0.0, self.sigma_max or math.inf
         between = f"strictly between sigma_min={low} and sigma_max={self.sigma_max}"
-        return checks.number("sigma_init", first, lambda x: low < x < high, between)
+        return checks.number(name, sigma, lambda x: low < x < high, between)
 
 
 class LearnedSigma(SigmaRule):
@@ -125,16 +135,22 @@ class LearnedSigma(SigmaRule):
 
     def __init__(self, settings: LearningSettings, first: float, noise_size: int) -> None:
         self.settings, self._low, self._high = settings, settings.sigma_min or 0.0, settings.sigma_max
-        xi = np.log(first - self._low) - (0 if self._high is None else np.log(self._high - first))
-        self.xi = nn.Parameter(th.full((noise_size if settings.sigma_per_dimension else 1,), float(xi), dtype=th.float64))
+        self.xi = nn.Parameter(th.zeros(noise_size if settings.sigma_per_dimension else 1, dtype=th.float64))
+        self.value = first
         self.optimizer = getattr(th.optim, settings.sigma_optimizer)([self.xi])
         module = nn.ParameterDict({"xi": self.xi})  # SB3 saves whatever has these two methods
         self.state_dict, self.load_state_dict = module.state_dict, module.load_state_dict
 
     @property
-    def value(self) -> float | np.ndarray:  # type: ignore[override]
+    def value(self) -> float | np.ndarray:
         values = self.value_and_slope()[0]
         return values if self.settings.sigma_per_dimension else float(values[0])
+
+    @value.setter
+    def value(self, sigma: float | np.ndarray) -> None:
+        sigma = self.settings.within_bounds("sigma", sigma)
+        xi = np.log(sigma - self._low) - (0 if self._high is None else np.log(self._high - sigma))
+        self.xi.detach().fill_(xi)
 
     def value_and_slope(self) -> tuple[np.ndarray, np.ndarray]:
         """f(ξ) and f′(ξ)."""
@@ -148,6 +164,16 @@ class LearnedSigma(SigmaRule):
         """∇ξ J, from ∂J/∂log σ in each dimension of the noise."""
         sigma, slope = self.value_and_slope()
         return slope / sigma * (log_sigma_gradient if len(sigma) > 1 else log_sigma_gradient.sum())
+
+    def check_step(self, log_sigma_gradient: np.ndarray, learning_rate: float) -> None:
+        if self.settings.sigma_optimizer != "SGD":
+            return  # Adam's step is about its rate, whatever the gradient
+        step = learning_rate * np.abs(self.gradient(log_sigma_gradient)).max()
+        if step > _MAX_XI_STEP:
+            raise DivergenceError(
+                f"sigma_learning_rate={learning_rate:g} is too large for these rewards: ξ would move by {step:.3g}. "
+                "Lower it, or use sigma_optimizer='Adam'."
+            )
 
     def end_iteration(self, steps: int, log_sigma_gradient: np.ndarray, learning_rate: float) -> None:
         self.xi.grad = th.from_numpy(-self.gradient(log_sigma_gradient))

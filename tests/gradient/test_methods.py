@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from support import EXPLORATIONS, PLAIN, RAW, make, one_estimate, record, theta
 from test_estimators import GAIN, SIGMA, finite_differences, sampled_gradients
 
-from sb3_pes import PES, SLPG
+from sb3_pes import PES, SLPG, DivergenceError
 from sb3_pes.gradient import harpg
 from sb3_pes.policy.white_noise import NOISES
 
@@ -79,6 +79,32 @@ def test_plain_ascent_on_xi_follows_its_schedule(monkeypatch):
     model.save("model")
     monkeypatch.setattr("sb3_pes.algorithms.pickles.sys.version_info", (3, 99))
     assert SLPG.load("model").sigma_learning_rate(0.25) == pytest.approx(0.05)
+
+
+def test_a_step_that_would_ruin_sigma_is_refused_and_the_run_can_go_on():
+    model = make("slpg-action", Bowl(), n_episodes=50, sigma_optimizer="SGD", sigma_learning_rate=1e3, sigma_init=1.0)
+    with pytest.raises(DivergenceError, match="sigma_learning_rate=1000 is too large"):
+        model.learn(500)
+    assert model.sigma == 1 and not theta(model).any()
+    model.sigma_learning_rate = 0.1
+    assert 0.3 < model.learn(500).sigma < 1
+
+
+@pytest.mark.parametrize("bounds", [{}, {"sigma_min": 0.1, "sigma_max": 2.0}, {"sigma_per_dimension": True}])
+def test_a_learned_sigma_can_be_set_within_its_bounds(bounds):
+    model = make("slpg-parameter", Bowl(), **bounds)
+    model.sigma = 0.7
+    np.testing.assert_allclose(model.sigma, 0.7)
+    with pytest.raises(ValueError, match="sigma must be"):
+        model.sigma = bounds.get("sigma_max", 0)
+
+
+@pytest.mark.parametrize(("name", "value"), [("baseline", "critic"), ("harpg", True)])
+def test_settings_that_are_assigned_later_must_fit_together_too(name, value):
+    model = make("pgpe", Bowl(), policy_kwargs=RAW)
+    setattr(model, name, value)
+    with pytest.raises(ValueError, match=f"{name}={value!r} needs"):
+        model.learn(10)
 
 
 @pytest.mark.parametrize(("exploration", "noise"), [("action", "gaussian"), ("action", "logistic"), ("parameter", "gaussian")])
@@ -152,6 +178,28 @@ def test_a_race_that_is_saved_half_way_goes_on_with_all_its_starts():
     loaded = type(model).load("model", TwoHills())
     assert len(loaded._race["rivals"]) == 3
     np.testing.assert_array_equal(*(theta(each.learn(3900, reset_num_timesteps=False)) for each in (model, loaded)))
+
+
+def test_a_race_goes_the_same_way_however_often_learn_returns():
+    whole, pieces = (make("pgpe", TwoHills(), learning_rate=0.5, sigma=0.3, n_starts=4, mirrored=False) for _ in "ab")
+    whole.learn(14 * 4)
+    for _ in range(14):
+        pieces.learn(4, reset_num_timesteps=False)
+    assert whole.iteration == pieces.iteration == 14
+    np.testing.assert_array_equal(
+        *([start["outcome"]["return"] for start in each._race["rivals"]] for each in (whole, pieces))
+    )
+    np.testing.assert_array_equal(theta(whole), theta(pieces))
+
+
+@pytest.mark.parametrize("last_iteration", [5, 6])
+def test_a_callback_that_stops_a_race_keeps_the_controller_that_it_saw(last_iteration):
+    def stop(*_):
+        seen.append(theta(model))
+        return model.iteration < last_iteration
+
+    model, seen = make("pgpe", TwoHills(), sigma=0.3, n_starts=4, mirrored=False), []
+    np.testing.assert_array_equal(theta(model.learn(4000, stop)), seen[-1])
 
 
 def test_waiting_starts_keep_their_gains_while_a_vec_normalize_learns():
