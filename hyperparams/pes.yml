@@ -38,17 +38,18 @@ Pusher-v5:
 Hopper-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 20_000_000
+  n_timesteps: 24_000_000
   exploration: action
   baseline: critic
   gamma: 0.995
   gae_lambda: 0.95
-  n_starts: 4
+  survival_bonus: 1
+  n_starts: 8
   n_episodes: 8
   learning_rate: lin_0.12
   fisher_damping: 0.03
-  sigma_max: 0.8
-  sigma_exponent: 0.6
+  sigma_max: 0.4
+  sigma_exponent: 0.4
 
 HalfCheetah-v5:
   policy: MlpPolicy
@@ -95,12 +96,12 @@ Ant-v5:
 Humanoid-v5:
   policy: MlpPolicy
   policy_kwargs: {net_arch: [48, 48]}
-  n_timesteps: 8_000_000
+  n_timesteps: 6_000_000
   exploration: action
   baseline: critic
   gamma: 0.99
-  gae_lambda: 0.95
-  n_episodes: 32
+  survival_bonus: 4
+  n_episodes: 16
   learning_rate: lin_0.12
   sigma_max: 0.25
   sigma_exponent: 0.2
