@@ -39,7 +39,7 @@ OPTIONS: dict[str, tuple[Case, dict[str, Any]]] = {
     ),
     "critic, over the fitted baseline": ((PES, "HalfCheetah-v5", 3e6, CHEETAH), {"baseline": "critic"}),
     "critic, where rewards come late": ((PES, "Swimmer-v5", 1e6, ACTION), {"baseline": "critic"}),
-    "n_starts 4": ((PES, "HalfCheetah-v5", 3e6, CHEETAH | {"baseline": "critic"}), {"n_starts": 4}),
+    "n_starts 4, on a short budget": ((PES, "HalfCheetah-v5", 3e6, CHEETAH | {"baseline": "critic"}), {"n_starts": 4}),
     "mirrored": ((PES, "Reacher-v5", 1e6, {"mirrored": False}), {"mirrored": True}),
     "natural_gradient, parameter noise": ((PES, "Swimmer-v5", 5e5, {"natural_gradient": False}), {"natural_gradient": True}),
     "natural_gradient, action noise": ((GPOMDP, "Swimmer-v5", 1e6, {"natural_gradient": False}), {"natural_gradient": True}),

@@ -110,7 +110,7 @@ def main(folder: Path) -> None:
             print(f"{env_id} {algo}: {score:.0f} after {seconds:.1f} s and {steps:.2g} steps")
         axes.set(title=env_id, xscale="log", xlabel="seconds on one core", ylabel="deterministic return")
         axes.grid(alpha=0.3)
-        axes.legend()
+        axes.legend(loc="upper left")
     figure.savefig(folder / "race.png", dpi=90)
     for env_id in LEGGED:
         print(f"{env_id}: SAC's 1e6 steps would take {sac_hours(env_id):.1f} CPU-hours")
